@@ -1,9 +1,15 @@
-"""How long `devices`, `doctor` and `select` take, beside wgpu's own listing and nvisel."""
+"""How long each command takes, as a multiple of a peer that takes turns with it.
 
+W is a bare listing of wgpu's adapters. `select` is timed beside nvisel, where there is one.
+"""
+
+import argparse
 import importlib.util
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchmarks.timing import (
     GPUDOCTOR,
@@ -13,61 +19,101 @@ from benchmarks.timing import (
     introduce,
     peak_memory,
     race,
-    report,
     scratch_cache,
 )
 
-WGPU = Command([sys.executable, "-c", "import wgpu; wgpu.gpu.enumerate_adapters_sync()"])
-NVISEL = Command([sys.executable, "-m", "nvitop.select", "-n", "1", "-f", "8GiB"])
+PEERS = {
+    "W": Command([sys.executable, "-c", "import wgpu; wgpu.gpu.enumerate_adapters_sync()"]),
+    "nvisel": Command([sys.executable, "-m", "nvitop.select", "-n", "1", "-f", "8GiB"]),
+}
 COMPAT = "/usr/local/cuda/compat"
 
 
-def devices(has_gpu: bool) -> None:
-    ours, theirs = race([Command([*GPUDOCTOR, "devices", "--json"]), WGPU], rounds=9)
-    report("devices --json", ours, "s")
-    report("wgpu's enumerate_adapters_sync", theirs, "s")
-    at_most("  ratio", ours / theirs, "x", 1.5 if has_gpu else 2)
-    at_most("  main process", peak_memory("devices", "--json")[0] / 1e6, "MB", 100)
+class Row(NamedTuple):
+    label: str
+    command: Command
+    target: float | None  # the most that it may take, as a multiple of its peer
+    peer: str = "W"
 
 
-def doctor(has_gpu: bool) -> None:
-    words = [*GPUDOCTOR, "doctor"]
-    runs = {
-        "healthy": Command(words),
-        "no Vulkan driver": Command(words, {"VK_DRIVER_FILES": "/none.json"}),
-    }
+def devices(has_gpu: bool) -> Iterator[Row]:
+    for words in (["devices"], ["devices", "--json"]):
+        yield Row(" ".join(words), Command([*GPUDOCTOR, *words]), 0.7 if has_gpu else 1)
+
+
+def doctor(has_gpu: bool) -> Iterator[Row]:
+    yield Row("doctor, healthy", Command([*GPUDOCTOR, "doctor"]), 1.6 if has_gpu else 3.5)
+
+
+def faults(has_gpu: bool) -> Iterator[Row]:
+    words, target = [*GPUDOCTOR, "doctor"], 3.5 if has_gpu else None
+    yield Row("doctor, no Vulkan driver", Command(words, {"VK_DRIVER_FILES": "/none.json"}), target)
     if os.path.exists("/dev/nvidiactl"):
-        runs["a bad mask"] = Command(words, {"CUDA_VISIBLE_DEVICES": "99"}, status=1)
+        yield Row("doctor, a bad mask", Command(words, {"CUDA_VISIBLE_DEVICES": "99"}, 1), target)
         path = f"{COMPAT}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
         # A driver of the compat library's own version, or an older one, accepts it.
         env = {**os.environ, "LD_LIBRARY_PATH": path}
         if subprocess.run(words, env=env, capture_output=True).returncode:
-            runs["the compat libcuda"] = Command(words, env, status=1)
-    for state, seconds in zip(runs, race(list(runs.values()), rounds=3), strict=True):
-        if has_gpu:
-            at_most(f"doctor, {state}", seconds, "s", 2.5 if state == "healthy" else 6)
-        else:
-            report(f"doctor, {state}", seconds, "s")
+            yield Row("doctor, the compat libcuda", Command(words, env, 1), target)
 
 
-def select(has_gpu: bool) -> None:
+def quick(has_gpu: bool) -> Iterator[Row]:
+    yield Row("passport --quick", _passport(has_gpu, "--quick"), 2.5 if has_gpu else None)
+
+
+def passport(has_gpu: bool) -> Iterator[Row]:
+    yield Row("passport", _passport(has_gpu), 7 if has_gpu else None)
+
+
+def _passport(has_gpu: bool, *flags: str) -> Command:
+    software = [] if has_gpu else ["--allow-software"]
+    return Command([*GPUDOCTOR, "passport", "--refresh", *flags, *software])
+
+
+def select(has_gpu: bool) -> Iterator[Row]:
     ask("passport", "--quick")
-    words = [*GPUDOCTOR, "select", "--env"]
-    if has_gpu:
-        words += ["--min-free", "8GiB"]
-    has_peer = has_gpu and importlib.util.find_spec("nvitop") is not None
-    ours, *theirs = race([Command(words), NVISEL] if has_peer else [Command(words)], rounds=9)
-    report("select, with a passport", ours, "s")
-    if theirs:
-        report("nvisel -n 1 -f 8GiB", theirs[0], "s")
-        at_most("  ratio", ours / theirs[0], "x", 1)
+    words = [*GPUDOCTOR, "select", "--env", *(["--min-free", "8GiB"] if has_gpu else [])]
+    if os.path.exists("/dev/nvidiactl") and importlib.util.find_spec("nvitop"):
+        yield Row("select, with a passport", Command(words), 0.9, "nvisel")
     else:
-        print("nvisel was not run: it needs an NVIDIA GPU and `pip install nvitop`")
+        print("nvisel is not run: it needs an NVIDIA GPU and `pip install nvitop`")
+        yield Row("select, with a passport", Command(words), None)
+
+
+PARTS = {part.__name__: part for part in (devices, doctor, faults, quick, passport, select)}
+
+
+def show_table(rows: list[Row], rounds: int) -> None:
+    peers = list(dict.fromkeys(row.peer for row in rows))
+    seconds = race([*(PEERS[peer] for peer in peers), *(row.command for row in rows)], rounds)
+    theirs = dict(zip(peers, seconds, strict=False))
+    print(f"{'command':<28}{'seconds':>8}  {'measured':<14}target")
+    for peer in peers:
+        print(f"{peer:<28}{theirs[peer]:>8.3f}")
+    for row, ours in zip(rows, seconds[len(peers) :], strict=True):
+        ratio = ours / theirs[row.peer]
+        verdict = row.target and f"{row.target:g}, {'met' if ratio <= row.target else 'MISSED'}"
+        measured = f"{ratio:.2f} {row.peer}"
+        print(f"{row.label:<28}{ours:>8.3f}  {measured:<14}{verdict or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5, help="after one to warm up; 5 by default")
+    given = parser.parse_args()
+    if unknown := sorted(set(given.parts) - PARTS.keys()):
+        parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    if given.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    chosen = [part for name, part in PARTS.items() if name in (given.parts or PARTS)]
+    with scratch_cache():
+        has_gpu = introduce() is not None
+        show_table([row for part in chosen for row in part(has_gpu)], given.rounds)
+        if devices in chosen:
+            print()
+            at_most("devices' main process", peak_memory("devices")[0] / 1e6, "MB", 100)
 
 
 if __name__ == "__main__":
-    with scratch_cache():
-        gpu = introduce()
-        for part in (devices, doctor, select):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(gpu is not None)
+    main()
