@@ -30,6 +30,7 @@ class MetricRange(Value, frozen=True, kw_only=True):
     slowest: float
     fastest: float
     nodes: int
+    method: str | None = None  # the commonest; a figure by another is not judged
     least_share: float | None  # below it a figure is slow; None with too few nodes to say
 
 

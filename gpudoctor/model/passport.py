@@ -25,6 +25,8 @@ WORKLOADS: dict[Workload, MetricName] = {
 
 KERNELS = "gpudoctor kernels"  # in a stamp, what was run; other kernels give other figures
 UNITS = "compute units"  # in a partition's stamp: it keeps its id when the card is divided anew
+# Each of today's methods for these has a name. A figure with none is measured again.
+NAMED_METHODS: tuple[MetricName, ...] = ()
 
 
 class MetricInfo(Value, frozen=True):
@@ -59,6 +61,8 @@ class Metric(Value, frozen=True, kw_only=True):
     samples: int | None = None
     timer: Timer | None = None
     working_set_bytes: int | None = None
+    method: str | None = None  # where there are several; another's figure says nothing of a change
+    floor: str | None = None  # a faster instruction that the device has, and that was not used
     peak: Positive | None = None  # the hardware's theoretical limit, in the same unit
     suspect: bool = False  # above that limit
     rated: bool = False  # the peak is a datasheet's or a nominal clock's, which a card may pass
@@ -98,6 +102,15 @@ class Measurement(Value, frozen=True, kw_only=True):
     def method(self) -> str:
         """The figures of one route can be held against each other only where this is equal."""
         return " on ".join(self.stamp[name] for name in (KERNELS, UNITS) if name in self.stamp)
+
+    def method_of(self, name: MetricName) -> str:
+        """The same for one of its figures."""
+        return " by ".join(filter(None, (self.method, self.metrics[name].method)))
+
+    @property
+    def outdated(self) -> list[MetricName]:
+        """The metrics that it holds by a method which understates the device."""
+        return [n for n in NAMED_METHODS if n in self.metrics and not self.metrics[n].method]
 
     @property
     def sound(self) -> bool:

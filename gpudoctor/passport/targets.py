@@ -81,4 +81,5 @@ def _needs_measuring(current: Measurement | None, options: PassportOptions) -> b
         return True
     if current.backend == "cpu":
         return False
-    return (current.quick and not options.quick) or (options.tune and not current.workgroup_sizes)
+    is_partial = current.quick or bool(current.outdated)
+    return (is_partial and not options.quick) or (options.tune and not current.workgroup_sizes)

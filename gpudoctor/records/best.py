@@ -42,7 +42,7 @@ def slowings(status: PassportStatus, device: str) -> Iterator[Slowing]:
     known = [best for best in bests(status.bests, runs) if best.device == device]
     for name in STEADY:
         measured = [run for run in runs if name in run.metrics]
-        methods = {(run.backend, run.method) for run in measured}
+        methods = {(run.backend, run.method_of(name)) for run in measured}
         alike = [b for b in known if b.metric == name and (b.backend, b.method) in methods]
         if alike:
             fastest = max(measured, key=lambda run: run.metrics[name].median)
@@ -64,7 +64,7 @@ def _candidates(run: Measurement) -> Iterator[Best]:
                     device=run.device,
                     backend=run.backend,
                     metric=name,
-                    method=run.method,
+                    method=run.method_of(name),
                     median=median,
                     date=date,
                 )

@@ -61,17 +61,18 @@ def merge(
 
 
 def _with_previous(new: Measurement, earlier: Sequence[Measurement]) -> Measurement:
-    """Give each figure the last trustworthy one before it, if the same kernels measured that."""
+    """Give each figure the last trustworthy one before it, if that was measured in the same way."""
     alike = [old for old in earlier if old.method == new.method]
     if not alike:
         return new
     last = alike[0]
     before = {
-        name: metric.previous if last.disturbed or metric.suspect else metric.median
-        for name, metric in last.metrics.items()
+        (name, old.method): old.previous if last.disturbed or old.suspect else old.median
+        for name, old in last.metrics.items()
     }
     metrics = {
-        name: replace(metric, previous=before.get(name)) for name, metric in new.metrics.items()
+        name: replace(metric, previous=before.get((name, metric.method)))
+        for name, metric in new.metrics.items()
     }
     return replace(new, metrics=metrics)
 

@@ -152,6 +152,28 @@ def test_unlike_hardware_is_not_compared(compare):
     assert "not judged, with clean figures from under three nodes: cuda, vulkan" in text.words
 
 
+def by_another_method(one, factor):
+    def change(route):
+        old = route.metrics["tensor_f16_gflops"]
+        new = replace(old, median=old.median * factor, method="another")
+        return replace(route, metrics=route.metrics | {"tensor_f16_gflops": new})
+
+    return replace(one, measurements=tuple(map(change, one.measurements)))
+
+
+@pytest.mark.parametrize("upgraded", [1, 3, 5])
+def test_a_fleet_that_is_half_upgraded_has_no_slow_cards(compare, upgraded):
+    nodes = [by_another_method(node(n), 1.4) if n < upgraded else node(n) for n in range(6)]
+    text, answer = compare(*nodes)
+    assert (text.status, answer["outliers"], answer["doubts"]) == (0, [], [])
+
+
+def test_a_figure_by_another_method_is_no_change_of_the_card(compare):
+    text, answer = compare(node(1, 1), by_another_method(node(1, 1), 0.5))
+    assert text.status == 0
+    assert {change["doubt"] for change in answer["changes"]} == {"measured by another method"}
+
+
 def test_other_kernels_are_not_compared(compare):
     other = changed(node(4), None, scale=HALF, stamp={**STAMP, "gpudoctor kernels": "0"})
     text, _ = compare(*SOUND, node(3), other)

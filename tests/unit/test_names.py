@@ -1,5 +1,6 @@
 """Each list of names that mypy checks is the one that the code uses."""
 
+import hashlib
 from typing import get_args
 
 import msgspec
@@ -15,7 +16,7 @@ from gpudoctor.model.metrics import MetricName
 from gpudoctor.model.passport import METRICS, Measurement, Metric
 from gpudoctor.model.snapshot import Stamps
 from gpudoctor.passport.bench.answer import Figure, Measured
-from gpudoctor.probes.system.stamps import MEASURING
+from gpudoctor.probes.system.stamps import KERNELS_VERSION
 from gpudoctor.programs.table import PROGRAMS
 from gpudoctor.selection.environment import DEFAULT_PROGRAMS
 from gpudoctor.stress.memory import KERNELS as STRESS_KERNELS
@@ -29,10 +30,27 @@ def test_every_capability_and_limit_is_in_the_vocabulary():
     assert set(get_args(FactName)) == {*CAPABILITIES, *LIMITS}
 
 
+def test_a_change_to_a_kernel_is_a_decision_about_stored_figures():
+    """If the change moves a figure, give that a new `method`, or all a new KERNELS_VERSION."""
+    names = [
+        "accumulate",
+        "chase",
+        "copy",
+        "entry",
+        "fill",
+        "fma",
+        "gemv",
+        "link",
+        "matmul",
+        "prelude",
+    ]
+    text = b"".join(file.read_bytes() for file in sorted(KERNELS.glob("*/*")) if file.stem in names)
+    digest = hashlib.sha256(text).hexdigest()[:12]
+    assert (KERNELS_VERSION, digest) == ("7d4306c6d7e4", "760b01c21187")
+
+
 def test_the_kernels_names_are_those_of_their_files():
-    files = list(KERNELS.glob("*/*"))
-    assert set(MEASURING) == {file.stem for file in files}
-    files += STRESS_KERNELS.glob("*/*")
+    files = [*KERNELS.glob("*/*"), *STRESS_KERNELS.glob("*/*")]
     assert set(get_args(KernelFile)) == {file.stem for file in files}
     # HIP has only a prelude, before OpenCL's kernels.
     assert {*get_args(Language), "hip"} == {file.parent.name for file in files}

@@ -27,7 +27,7 @@ class Kernel(NamedTuple):
     file: KernelFile
     group: int  # threads in a workgroup
     scalar: Scalar = "f32"
-    folder: Path = KERNELS  # a change to those in KERNELS makes every passport stale
+    folder: Path = KERNELS
 
     @property
     def name(self) -> str:

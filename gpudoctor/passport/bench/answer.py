@@ -1,6 +1,6 @@
 """What a measuring child answers: plain dictionaries, since it does not import msgspec."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from gpudoctor.model.metrics import MetricName, Timer, TuningKind
 from gpudoctor.probes.values import Health
@@ -14,6 +14,8 @@ class Figure(TypedDict):
     samples: int
     timer: Timer
     working_set_bytes: int | None
+    method: NotRequired[str]
+    floor: NotRequired[str | None]
 
 
 class Measured(TypedDict):

@@ -54,8 +54,9 @@ def _shares(peers: Peers) -> Iterator[tuple[str, Measurement, MetricName, float,
     """Yield node, measurement, metric, share and least share for each figure that is judged."""
     for name, norm in peers.group.metrics.items():
         for node, measurement in peers.members:
-            if norm.least_share is not None and name in measurement.metrics:
-                speed = share(name, measurement.metrics[name].median, norm.median)
+            figure = measurement.metrics.get(name)
+            if norm.least_share is not None and figure and figure.method == norm.method:
+                speed = share(name, figure.median, norm.median)
                 yield node, measurement, name, speed, norm.least_share
 
 

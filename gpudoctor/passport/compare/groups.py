@@ -82,6 +82,9 @@ def _norm(members: Sequence[Member], name: MetricName, tolerance: float) -> Metr
     ]
     if not clean:
         return None
+    methods = Counter(measurement.metrics[name].method for _, measurement in clean)
+    method = max(methods, key=lambda each: (methods[each], each or ""))
+    clean = [(node, run) for node, run in clean if run.metrics[name].method == method]
     values = sorted(
         (measurement.metrics[name].median for _, measurement in clean),
         reverse=METRICS[name].lower_is_better,
@@ -99,6 +102,7 @@ def _norm(members: Sequence[Member], name: MetricName, tolerance: float) -> Metr
         slowest=values[0],
         fastest=values[-1],
         nodes=nodes,
+        method=method,
         least_share=round(1 - margin, 4) if nodes >= FEWEST_NODES else None,
     )
 

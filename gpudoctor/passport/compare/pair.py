@@ -186,6 +186,8 @@ def _figures(old: Measurement, new: Measurement, tolerance: float) -> Iterator[C
 def _doubt(old: Measurement, new: Measurement, name: MetricName, slower: bool) -> str | None:
     if old.stamp and new.stamp and old.stamp.get(KERNELS) != new.stamp.get(KERNELS):
         return "measured by other kernels"
+    if old.metrics[name].method != new.metrics[name].method:
+        return "measured by another method"
     if old.cores and new.cores and old.cores != new.cores:
         return "given other cores"
     # Other work only slows a run, so a fall from a disturbed figure is real.

@@ -18,14 +18,9 @@ from gpudoctor.probes.host import Host
 from gpudoctor.probes.system import search
 from gpudoctor.probes.values import Answer, Backend, Stamps
 
-KERNELS = os.path.join(
-    os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "compute", "kernels"
-)
-# The files that decide the passport's figures. A change to another leaves passports current.
-MEASURING = (
-    "accumulate", "chase", "copy", "entry", "fill", "fma", "gather", "gemv", "link", "matmul",
-    "prelude", "tensor",
-)  # fmt: skip
+# Another name here makes every passport stale. Where one metric comes to be measured in another
+# way, its figure says so in `method`, and the rest of a passport still counts.
+KERNELS_VERSION = "7d4306c6d7e4"
 MANIFESTS = {
     "vulkan": [search.vulkan_drivers, search.vulkan_layers],
     "gl": [search.egl_vendors],
@@ -42,10 +37,8 @@ class Dependencies(TypedDict):
 
 
 def probe(host: Host, backends: dict[Backend, Dependencies]) -> Answer:
-    shared = {"gpudoctor kernels": _kernels("cl", "ptx", "wgsl"), **_system(host)}
+    shared = {"gpudoctor kernels": KERNELS_VERSION, **_system(host)}
     stamps = {name: {**shared, **_stamp(host, name, parts)} for name, parts in backends.items()}
-    if "hip" in stamps:
-        stamps["hip"]["gpudoctor kernels"] = _kernels("cl", "hip")
     return Answer(facts=Stamps(machine=_machine(host), backends=stamps, nodes=tuple(_nodes(host))))
 
 
@@ -127,13 +120,6 @@ def _package_version(name: str) -> str:
         for folder in glob.glob(os.path.join(glob.escape(entry), f"{name}-*.*-info")):
             return os.path.splitext(os.path.basename(folder))[0].split("-")[1]
     return "unknown"
-
-
-def _kernels(*languages: str) -> str:
-    here = Host("", {})
-    paths = [f"{KERNELS}/{each}/{name}.{each}" for each in languages for name in MEASURING]
-    paths = list(filter(here.exists, paths))
-    return _digest(here.read_bytes(path) or b"" for path in paths)
 
 
 def _digest(parts: Iterable[bytes]) -> str:
