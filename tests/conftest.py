@@ -10,10 +10,10 @@ from hypothesis import settings
 
 from gpudoctor.doctor import bugs
 from gpudoctor.occupancy.claims import SCOPE_VARIABLE
-from tests.support.command import DRIVER_CACHES_VARIABLE, Cli
+from tests.support.command import DRIVER_CACHES_VARIABLE, Cli, software_only
 from tests.support.doubles import runtimes
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import InlineCli, loaders, quick_software
+from tests.support.lean import InlineCli, loaders
 from tests.support.tiers import forbid_processes
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -73,13 +73,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def cli(tmp_path):
     """The command on software drivers, with an empty cache."""
-    return Cli(quick_software(tmp_path))
+    return Cli(software_only(tmp_path))
 
 
 @pytest.fixture
 def lean_cli(tmp_path):
     """The same with no loader, so with only the CPU. An `env` from `loaders` brings some back."""
-    return Cli(quick_software(tmp_path) | loaders())
+    return Cli(software_only(tmp_path) | loaders())
 
 
 @pytest.fixture

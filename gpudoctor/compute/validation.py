@@ -5,7 +5,7 @@ from ctypes import c_char, c_uint32
 from gpudoctor.compute import smoke
 from gpudoctor.compute.engines import RouteAddress
 from gpudoctor.compute.engines.webgpu import WgpuEngine, find_adapter
-from gpudoctor.drivers import library
+from gpudoctor.drivers import library, webgpu
 from gpudoctor.drivers.vulkan import Vulkan
 from gpudoctor.isolation.channel import Absent, Failed, note
 
@@ -23,6 +23,7 @@ def compute_as_debug_build(route: RouteAddress, only_with_layer: bool) -> None:
     layers = Vulkan().listing(LayerProperties, "vkEnumerateInstanceLayerProperties")
     if only_with_layer and LAYER not in [library.text(layer.layerName) for layer in layers]:
         raise Absent(f"{LAYER} is not installed")
+    webgpu.import_quickly()
     import wgpu
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from typing import Any
 
 from gpudoctor.drivers import library, vulkan
@@ -30,6 +31,21 @@ class _Log(logging.Handler):
 _listed: dict[str, tuple[list[Any], list[str]]] = {}  # wgpu allows one instance in a process
 
 
+def import_quickly() -> None:
+    """Import wgpu's native backend without the wait for cffi to parse its header."""
+    if os.environ.get("WGPU_LIB_PATH"):  # cffi's own class has more ways to find a library
+        return
+    import cffi
+
+    from gpudoctor.drivers.wgpu_header import QuickFFI
+
+    usual, cffi.FFI = cffi.FFI, QuickFFI
+    try:
+        import wgpu.backends.wgpu_native  # noqa: F401
+    finally:
+        cffi.FFI = usual
+
+
 def adapters(backend: str, on_permission: bool = False) -> tuple[list[Any], list[str]]:
     """One backend's adapters, and wgpu's log: the only place where it says why there are none.
 
@@ -40,6 +56,7 @@ def adapters(backend: str, on_permission: bool = False) -> tuple[list[Any], list
     name, system_library = BACKENDS[backend]
     library.load(system_library)  # wgpu is silent about a missing one, and slow to import
     note(step=steps.IMPORTING_WGPU)
+    import_quickly()
     import wgpu
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 

@@ -25,6 +25,7 @@ def adapters(backend: str, handles: Mapping[str, Any]) -> list[Any]:
     name, system_library = webgpu.BACKENDS[backend]
     library.load(system_library)
     note(step=steps.IMPORTING_WGPU)
+    webgpu.import_quickly()
     import wgpu
     from wgpu.backends.wgpu_native._ffi import ffi, lib
     from wgpu.backends.wgpu_native._helpers import get_wgpu_instance

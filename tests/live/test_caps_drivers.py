@@ -7,8 +7,8 @@ import pytest
 
 from gpudoctor.capabilities import vocabulary
 from tests.support import oracles
-from tests.support.command import by
-from tests.support.lean import InlineCli, loaders, quick_software
+from tests.support.command import by, software_only
+from tests.support.lean import InlineCli, loaders
 
 WGPU = """
 import json, wgpu
@@ -25,7 +25,7 @@ print(json.dumps({
 @pytest.fixture(scope="module")
 def cli(tmp_path_factory):
     return InlineCli(
-        quick_software(tmp_path_factory.mktemp("caps")) | loaders("vulkan", "gl", "opencl")
+        software_only(tmp_path_factory.mktemp("caps")) | loaders("vulkan", "gl", "opencl")
     )
 
 

@@ -24,8 +24,7 @@ def test_a_route_that_computes_wrongly_is_recorded_and_never_pinned(cli, vulkan_
     package = shutil.copytree(REPOSITORY / "gpudoctor", tmp_path / "copy" / "gpudoctor")
     spoil(package / "compute" / "kernels", "wgsl", "fma")
     (tmp_path / "elsewhere").mkdir()
-    path = f"{package.parent}:{cli.env['PYTHONPATH']}"
-    env = {**vulkan_gpu, **small_machine(tmp_path), "PYTHONPATH": path}
+    env = {**vulkan_gpu, **small_machine(tmp_path), "PYTHONPATH": package.parent}
     there = {"env": env, "cwd": tmp_path / "elsewhere"}
 
     passport = cli.json("passport", "--quick", **there)

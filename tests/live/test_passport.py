@@ -11,10 +11,10 @@ from gpudoctor.discovery.discover import discover
 from gpudoctor.model.passport import PassportOptions
 from gpudoctor.passport import measure, update
 from gpudoctor.passport.neighbours import is_busy
-from tests.support.command import REPOSITORY, Cli, by, without_driver_caches
+from tests.support.command import REPOSITORY, Cli, by, software_only, without_driver_caches
 from tests.support.doubles import values
 from tests.support.doubles.nvidia import GIB, card, gpu_id, nvidia
-from tests.support.lean import InlineCli, cpu_measured_once, economical, loaders, quick_software
+from tests.support.lean import InlineCli, cpu_measured_once, economical, loaders
 from tests.support.probing import host
 from tests.support.schemas import validate
 from tests.support.tiers import thorough
@@ -33,7 +33,7 @@ EVERY_ROUTE_HAS = {
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
     """The command with a full passport of the software drivers, and that passport."""
-    env = quick_software(tmp_path_factory.mktemp("measured")) | without_driver_caches()
+    env = software_only(tmp_path_factory.mktemp("measured")) | without_driver_caches()
     cli = InlineCli(env | loaders("vulkan", "gl", "opencl"))
     return cli, cli.json("passport", "--allow-software")
 

@@ -16,11 +16,11 @@ import pytest
 from msgspec.structs import replace
 
 from gpudoctor.model import codec
-from tests.support.command import COMMAND, by
+from tests.support.command import COMMAND, by, software_only
 from tests.support.doubles import values
 from tests.support.doubles.nvidia import card, gpu_id, nvidia
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import InlineCli, cpu_measured_once, loaders, quick_software, small_machine
+from tests.support.lean import InlineCli, cpu_measured_once, loaders, small_machine
 from tests.support.passports import read_passport
 from tests.support.tiers import thorough
 
@@ -31,7 +31,7 @@ SAMPLE = Path(__file__).parents[1] / "formats" / "passport-1.toml"
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
     """A passport of the CPU."""
-    cli = InlineCli(quick_software(tmp_path_factory.mktemp("measured")) | loaders())
+    cli = InlineCli(software_only(tmp_path_factory.mktemp("measured")) | loaders())
     return Path(cli.json("passport")["path"])
 
 

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.command import COMMAND, Cli, require
+from tests.support.command import COMMAND, Cli, require, software_only
 from tests.support.doubles import build, c_string
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import loaders, quick_software
+from tests.support.lean import loaders
 from tests.support.tiny_model import tiny_model
 
 pytestmark = pytest.mark.heavy
@@ -49,7 +49,7 @@ def machine(folder, llvm="15.0.6"):
 
     others = card("Beta", 2, kind="INTEGRATED_GPU"), card("llvmpipe", 3, kind="CPU")
     drivers = only(*others, card("Alpha", 1))
-    return Cli(quick_software(folder) | drivers | loaders("vulkan", "gl"))
+    return Cli(software_only(folder) | drivers | loaders("vulkan", "gl"))
 
 
 def opened(done):

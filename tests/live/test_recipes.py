@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.command import COMMAND, REPOSITORY, lavapipe, require
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import loaders, quick_software, small_machine
+from tests.support.lean import loaders, small_machine
 from tests.support.pages import FENCE
 
 pytestmark = pytest.mark.thorough
@@ -40,8 +40,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(folder):
     """Run a command with no home, and only the variables that make the machine."""
-    path = f"{quick_software(folder)['PYTHONPATH']}:{REPOSITORY}"
-    bare = {"PATH": f"{folder / 'bin'}:{os.defpath}", "PYTHONPATH": path}
+    bare = {"PATH": f"{folder / 'bin'}:{os.defpath}", "PYTHONPATH": REPOSITORY}
     bare |= only(vulkan_driver(folder / "gpu")) | loaders("vulkan") | small_machine(folder)
     bare["GPUDOCTOR_PASSPORT"] = f"{folder}/passports/"
 

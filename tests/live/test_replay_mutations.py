@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from tests.support.command import software_only
 from tests.support.doctoring import doctor_here
 from tests.support.doubles.nvidia import card, nvidia
 from tests.support.doubles.sysroot import nvidia_files, sysroot
-from tests.support.lean import quick_software
 from tests.support.mutating import OTHERS, ROUNDS, check, places, with_odd_values
 from tests.support.replaying import saved
 from tests.support.tiers import thorough
@@ -25,7 +25,7 @@ def examined(tmp_path_factory):
     cards = [card(), card(memory_free=1 << 20, processes={1: 79 << 30})]
     env = nvidia(folder / "drivers", cards) | sysroot(folder / "root", nvidia_files(cards))
     arguments = ("--python", sys.executable, "--for", "wgpu-py", "--save", folder / "saved")
-    doctor_here(quick_software(folder) | env, *arguments, status=None)
+    doctor_here(software_only(folder) | env, *arguments, status=None)
     return json.loads((folder / "saved").read_bytes())
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests import machines
-from tests.support.command import COMMAND, Cli, by
+from tests.support.command import COMMAND, Cli, by, software_only
 from tests.support.doubles import values
 from tests.support.doubles.nvidia import GIB, card, gpu_id, nvidia
 from tests.support.doubles.sysroot import sysroot
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import InlineCli, loaders, quick_software
+from tests.support.lean import InlineCli, loaders
 from tests.support.tiers import thorough
 from tests.support.watch import probes_started
 
@@ -28,7 +28,7 @@ def measured(tmp_path_factory):
     nvml = nvidia(folder / "nvml", [card(name="Alpha", uuid=uuid)], libraries=["nvml"])
     alpha = vulkan_driver(folder / "a", "Alpha", vendor=0x10DE, device=0x2330)
     beta = vulkan_driver(folder / "b", "Beta", uuid_byte=0x22)
-    cli = Cli(quick_software(folder) | only(alpha, beta) | nvml | loaders("vulkan"))
+    cli = Cli(software_only(folder) | only(alpha, beta) | nvml | loaders("vulkan"))
     cli.inline = InlineCli(cli.env)
     cli.inline("passport", "--quick", "--backend", "vulkan")
     cli.folder = folder

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.support.command import Cli, lavapipe, require
+from tests.support.command import Cli, lavapipe, require, software_only
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import loaders, quick_software
+from tests.support.lean import loaders
 from tests.support.tiers import thorough
 
 WGPU_PY = "import wgpu; print(wgpu.gpu.request_adapter_sync().summary)"
@@ -21,7 +21,7 @@ def two(tmp_path_factory):
     alpha = vulkan_driver(folder / "a", "Alpha", device=1, uuid_byte=0x11)
     beta = vulkan_driver(folder / "b", "Beta", device=2, uuid_byte=0x22, kind="INTEGRATED_GPU")
     drivers = {**only(beta, lavapipe(), alpha), "POCL_DEVICES": "basic pthread"}
-    return Cli(quick_software(folder) | drivers)
+    return Cli(software_only(folder) | drivers)
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import pytest
 from gpudoctor import Error
 from gpudoctor.programs.table import VARIABLES
 from gpudoctor.render import shells
-from tests.support.command import COMMAND, require
+from tests.support.command import COMMAND, require, software_only
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import InlineCli, loaders, quick_software
+from tests.support.lean import InlineCli, loaders
 from tests.support.selecting import HOSTILE
 
 DUMP = f"{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))'"
@@ -40,7 +40,7 @@ def hostile(tmp_path_factory):
     """A machine whose GPU has that name, with a passport."""
     folder = tmp_path_factory.mktemp("hostile")
     cli = InlineCli(
-        quick_software(folder) | only(vulkan_driver(folder, HOSTILE)) | loaders("vulkan")
+        software_only(folder) | only(vulkan_driver(folder, HOSTILE)) | loaders("vulkan")
     )
     cli.table = cli("passport", "--quick", "--backend", "vulkan").stdout
     return cli

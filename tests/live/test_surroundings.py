@@ -33,7 +33,7 @@ def cli(lean_cli):
 
 
 def with_repository(cli):
-    return {"PYTHONPATH": f"{REPOSITORY}:{cli.env['PYTHONPATH']}"}
+    return {"PYTHONPATH": str(REPOSITORY)}
 
 
 def shell(cli, line, command=COMMAND, backends=("vulkan",), **options):

@@ -9,9 +9,9 @@ import termios
 
 import pytest
 
-from tests.support.command import COMMAND, Cli
+from tests.support.command import COMMAND, Cli, software_only
 from tests.support.doubles.vulkan import only, vulkan_driver
-from tests.support.lean import InlineCli, loaders, quick_software, small_machine
+from tests.support.lean import InlineCli, loaders, small_machine
 from tests.support.tiers import thorough
 
 NAME = "Tëst™ GPU 9000 with Max-Q Design"
@@ -33,7 +33,7 @@ ASCII = {"LANG": "C", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": None
 def cli(tmp_path_factory):
     """The command, in a folder that holds this machine's snapshot."""
     folder = tmp_path_factory.mktemp("machine")
-    env = quick_software(folder) | only(vulkan_driver(folder, NAME)) | loaders("vulkan") | PLAIN
+    env = software_only(folder) | only(vulkan_driver(folder, NAME)) | loaders("vulkan") | PLAIN
     InlineCli(env)("doctor", "--save", folder / "machine.json")
     with contextlib.chdir(folder):
         yield Cli(env | small_machine(folder))

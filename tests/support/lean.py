@@ -17,9 +17,8 @@ from gpudoctor.isolation.runner import Child
 from gpudoctor.passport import measure, neighbours
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import DISCOVERY_PROBES
-from tests.support.command import DRIVER_CACHES_VARIABLE, Cli, driver_caches, software_only
+from tests.support.command import DRIVER_CACHES_VARIABLE, Cli, driver_caches
 from tests.support.doubles import values
-from tests.support.doubles.quick_wgpu import parsed_header_folder
 from tests.support.doubles.sysroot import sysroot
 
 MIB = 1 << 20
@@ -44,12 +43,6 @@ def loaders(*backends):
         values.install("hide_libraries.c", audit)
     hidden = [library for backend, library in LOADERS.items() if backend not in backends]
     return {"LD_AUDIT": str(audit), "HIDDEN_LIBRARIES": ":".join(hidden)}
-
-
-def quick_software(folder):
-    """The environment of `software_only`, in which wgpu's header is already parsed."""
-    path = filter(None, [parsed_header_folder(), os.environ.get("PYTHONPATH")])
-    return software_only(folder) | {"PYTHONPATH": os.pathsep.join(path)}
 
 
 def small_machine(folder):

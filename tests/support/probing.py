@@ -21,7 +21,6 @@ from gpudoctor.model.probe import Probe
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import DISCOVERY_PROBES, PROBES
 from tests.support.command import driver_caches
-from tests.support.doubles.quick_wgpu import parsed_header
 from tests.support.doubles.sysroot import AMD, NVIDIA
 
 FILE_READERS = {"nodes", *(name for name in PROBES if PROBES[name].reads_files)}
@@ -41,7 +40,6 @@ class QuickProbing(Probing):
         super().__init__(host)
         self.left_out, self.folder = left_out, str(folder)
         self.keys = {name: repr((name, value)) for name, value in (inputs or {}).items()}
-        self.enter_context(parsed_header())
         # It stands for what is installed, so the search must not take it away.
         staging = re.compile(f"{settings.MINIMAL.pattern}|HIDDEN_LIBRARIES")
         self.enter_context(mock.patch.object(settings, "MINIMAL", staging))
