@@ -22,7 +22,7 @@ from benchmarks.timing import (
     run,
     scratch_cache,
 )
-from gpudoctor.model.metrics import MetricName
+from gpudoctor.model.metrics import TRANSFERS, MetricName
 from gpudoctor.model.passport import METRICS
 
 RUNS = 5
@@ -40,6 +40,7 @@ OF_TORCH: dict[MetricName, float] = {
     "upload_gbps": 0.97,
     "download_gbps": 0.97,
 }
+VULKAN_OF_CUDA = 0.9  # in each direction over the link
 H100: dict[tuple[str, MetricName], int] = {
     ("cuda", "fp32_gflops"): 64_000,
     ("vulkan", "fp32_gflops"): 64_000,
@@ -115,6 +116,17 @@ def beside(
             )
 
 
+def over_the_link(series: Series, measurements: list[Any]) -> None:
+    """Hold Vulkan's transfers between CUDA's and the link's rate, which no run may pass."""
+    peaks = {name: m["peak"] for run in measurements for name, m in run["metrics"].items()}
+    for name in TRANSFERS:
+        if ("cuda", name) in series and ("vulkan", name) in series:
+            cuda = statistics.median(series["cuda", name])
+            beside(series, "vulkan", "cuda", {name: cuda}, {name: VULKAN_OF_CUDA})
+            if link := peaks[name]:
+                at_most("  fastest run, within the link", max(series["vulkan", name]), "GB/s", link)
+
+
 def show(series: Series, floors: dict[tuple[str, MetricName], int]) -> None:
     for (backend, name), figures in series.items():
         what, median = f"{backend}: {METRICS[name].label}", statistics.median(figures)
@@ -130,6 +142,7 @@ def on_a_gpu(gpu: Any) -> None:
     passports(lambda _: False, 3, "--quick")
     series = passports(lambda measurement: measurement["device"] == gpu["id"], 8)
     show(series, H100 if "H100" in gpu["name"] else {})
+    over_the_link(series, ask("passport", "--show", "--device", gpu["id"])[1]["measurements"])
     backends = [backend for backend, _ in series]
     native = "cuda" if "cuda" in backends else "opencl"
     beside(series, native, "clpeak", clpeak(gpu, OF_CLPEAK), OF_CLPEAK)

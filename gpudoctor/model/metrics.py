@@ -9,6 +9,10 @@ MetricName = Literal[
 TuningKind = Literal["element_wise", "reduction", "matrix_multiply"]  # the kernels of --tune
 Timer = Literal["device", "wall"]
 
+TRANSFERS: tuple[MetricName, ...] = ("upload_gbps", "download_gbps")
+# Their methods through wgpu: the device's copy alone, or with wgpu's own copy on the host.
+HOST_BUFFER, STAGED = "host buffer", "staged"
+
 # A later release may save names that this one lacks, so only mypy holds them to the lists.
 if TYPE_CHECKING:
     SavedMetricName = MetricName

@@ -1,7 +1,9 @@
 """WGSL through wgpu, on one backend."""
 
+import logging
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from gpudoctor.compute import identity
@@ -23,6 +25,7 @@ from gpudoctor.model import steps
 ROW = 32768  # workgroups; a dimension may hold as few as 65,535
 STAGED_BYTES = 64 << 20  # wgpu copies through staging memory of its own, at a few GB/s
 FEATURES: dict[Scalar, str] = {"f16": "shader-f16", "f64": "shader-f64"}
+MAPPABLE = "mappable-primary-buffers"  # Vulkan, Metal and DX12 have it, and GL has not
 BINDINGS = ("read-only-storage", "read-only-storage", "storage", "uniform")
 
 
@@ -49,6 +52,11 @@ def find_adapter(route: RouteAddress, adapters: Sequence[Any]) -> Any:
     raise identity.gone(route)
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """wgpu warns that MAPPABLE is slow on a discrete card, but no kernel uses such a buffer."""
+    return "MAPPABLE_PRIMARY_BUFFERS enabled" not in record.getMessage()
+
+
 class WgpuEngine:
     copy_words = 4
     has_tensor_cores = False
@@ -60,7 +68,9 @@ class WgpuEngine:
         self.usage = wgpu.BufferUsage
         # Before 0.31 wgpu does not say how long a tick is, so the wall clock times the kernels.
         timer = {"timestamp-query"} if hasattr(lib, "wgpuQueueGetTimestampPeriod") else set()
-        wanted = sorted({*timer, *FEATURES.values()} & adapter.features)
+        wanted = sorted({*timer, *FEATURES.values(), MAPPABLE} & adapter.features)
+        self.adapter, self.has_host_buffers = adapter, MAPPABLE in wanted
+        wgpu.logger.addFilter(_is_news)
         note(step=steps.REQUEST_DEVICE)
         self.device = device = adapter.request_device_sync(required_features=wanted)
         limits = device.limits
@@ -123,6 +133,34 @@ class WgpuEngine:
     def host_memory(self, size: int) -> memoryview:
         return memoryview(bytearray(min(size, STAGED_BYTES)))
 
+    def host_buffer(self, size: int) -> Buffer:
+        """A buffer in the host's memory that the device copies to and from, with no staging.
+
+        It must not be MAP_WRITE, which wgpu puts in the card's own memory wherever the host can
+        reach that: a copy from there never crosses the link. So only a download can fill it.
+        """
+        usage = self.usage.MAP_READ | self.usage.COPY_SRC | self.usage.COPY_DST
+        return self.device.create_buffer(size=size, usage=usage)
+
+    def copy(self, source: Buffer, target: Buffer, size: int) -> None:
+        encoder = self.device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
+        self._finish(encoder)
+
+    def clear(self, buffer: Buffer) -> None:
+        encoder = self.device.create_command_encoder()
+        encoder.clear_buffer(buffer)
+        self._finish(encoder)
+
+    @contextmanager
+    def mapped(self, buffer: Buffer) -> Iterator[memoryview]:
+        """Give the bytes of a MAP_READ buffer, which are gone once the block ends."""
+        buffer.map_sync("READ")
+        try:
+            yield buffer.read_mapped(copy=False)
+        finally:
+            buffer.unmap()
+
     def write(self, buffer: Buffer, data: memoryview) -> None:
         self.device.queue.write_buffer(buffer, 0, data)
         self._finish(self.device.create_command_encoder())
@@ -132,12 +170,9 @@ class WgpuEngine:
         if size not in self.readbacks:
             usage = self.usage.MAP_READ | self.usage.COPY_DST
             self.readbacks[size] = self.device.create_buffer(size=size, usage=usage)
-        readback, encoder = self.readbacks[size], self.device.create_command_encoder()
-        encoder.copy_buffer_to_buffer(buffer, 0, readback, 0, size)
-        self._finish(encoder)
-        readback.map_sync("READ")
-        data[:] = readback.read_mapped(copy=False)
-        readback.unmap()
+        self.copy(buffer, self.readbacks[size], size)
+        with self.mapped(self.readbacks[size]) as mapped:
+            data[:] = mapped
 
     def bind(
         self, kernel: Kernel, groups: int, buffers: Sequence[Buffer], params: Params

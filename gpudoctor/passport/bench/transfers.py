@@ -1,0 +1,103 @@
+"""Upload and download: checked copies between the host's memory and the device's."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from gpudoctor.compute.engines.base import Buffer, Engine
+from gpudoctor.compute.engines.webgpu import WgpuEngine
+from gpudoctor.compute.reference import Words, expect, filled
+from gpudoctor.model.metrics import HOST_BUFFER, STAGED, MetricName
+from gpudoctor.passport.bench.answer import Figure
+from gpudoctor.passport.bench.harness import Bench, Places
+from gpudoctor.passport.bench.samples import rate, turns, wall_time
+
+BYTES = 128 << 20
+
+
+class HostEnd(Protocol):
+    """The memory on the host that is copied to and from."""
+
+    size: int
+    method: str | None
+
+    def download(self, source: Buffer) -> None: ...
+
+    def upload(self, target: Buffer) -> None: ...
+
+    def clear(self) -> None: ...
+
+    def words(self, places: Places) -> Words: ...
+
+
+class HostMemory:
+    """Memory that the engine's `read` and `write` are given."""
+
+    def __init__(self, engine: Engine, size: int, method: str | None = None) -> None:
+        self.engine, self.data, self.method = engine, engine.host_memory(size), method
+        self.size = self.data.nbytes
+
+    def download(self, source: Buffer) -> None:
+        self.engine.read(source, self.data)
+
+    def upload(self, target: Buffer) -> None:
+        self.engine.write(target, self.data)
+
+    def clear(self) -> None:
+        np.frombuffer(self.data, np.uint32).fill(0)
+
+    def words(self, places: Places) -> Words:
+        return np.frombuffer(self.data, np.uint32)[places]
+
+
+class HostBuffer:
+    """One of wgpu's buffers on the host. Its `read` and `write` would add a copy by the CPU."""
+
+    method: str | None = HOST_BUFFER
+
+    def __init__(self, engine: WgpuEngine, size: int) -> None:
+        self.engine, self.size, self.buffer = engine, size, engine.host_buffer(size)
+
+    def download(self, source: Buffer) -> None:
+        self.engine.copy(source, self.buffer, self.size)
+
+    def upload(self, target: Buffer) -> None:
+        self.engine.copy(self.buffer, target, self.size)
+
+    def clear(self) -> None:
+        self.engine.clear(self.buffer)
+
+    def words(self, places: Places) -> Words:
+        with self.engine.mapped(self.buffer) as data:
+            return np.frombuffer(data, np.uint32)[places]
+
+
+def allocate(bench: Bench) -> HostEnd:
+    """Take the host memory that the device reaches fastest."""
+    engine, size = bench.engine, min(bench.size, BYTES)
+    if not isinstance(engine, WgpuEngine):
+        return HostMemory(engine, size)
+    return HostBuffer(engine, size) if engine.has_host_buffers else HostMemory(engine, size, STAGED)
+
+
+def measure(bench: Bench, host: HostEnd) -> dict[MetricName, Figure]:
+    """`source` comes down to the host, and goes up again into `target`."""
+    places = bench.places(host.size // 4)
+    wanted = filled(places, bench.seed)
+
+    def timed(copy: Callable[[], None], spoil: Callable[[], None]) -> Figure:
+        copy()  # the first copy also pays for the pages
+        spoil()
+        seconds = [wall_time(copy) for _ in turns(bench.samples)]
+        figure = rate(host.size, seconds, working_set=host.size)
+        if host.method:
+            figure["method"] = host.method
+        return figure
+
+    down = timed(partial(host.download, bench.source), host.clear)
+    expect("download", host.words(places), wanted)
+    up = timed(partial(host.upload, bench.target), partial(bench.spoil, host.size))
+    expect("upload", bench.results(places), wanted)
+    return {"upload_gbps": up, "download_gbps": down}
