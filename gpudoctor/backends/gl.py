@@ -1,6 +1,22 @@
 """OpenGL, whose capabilities are known only through wgpu."""
 
+import re
+
 from gpudoctor.backends.descriptor import GRAPHICS_PREFIXES, Descriptor, Loader
+from gpudoctor.model.device import Route
+
+
+def old_gl(route: Route) -> str | None:
+    """Name a GL route's version, if it predates the compute shaders of GL 4.3 and GL ES 3.1.
+
+    wgpu asks for GL 3.3. Mesa then gives its newest version, and NVIDIA's driver just that.
+    """
+    found = re.search(r"(ES )?(\d+)\.(\d+)", route.detail or route.driver or "")
+    if route.backend != "gl" or not found:
+        return None
+    needed = (3, 1) if found[1] else (4, 3)
+    return f"GL {found[0]}" if (int(found[2]), int(found[3])) < needed else None
+
 
 DESCRIPTOR = Descriptor(
     name="gl",

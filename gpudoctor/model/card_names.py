@@ -14,6 +14,14 @@ def which(snapshot: Snapshot, device: Device) -> str:
     return f"GPU {number} ({device.pci_address or device.name})"
 
 
+def name_or_number(snapshot: Snapshot, *ids: str) -> str:
+    """Give the name of like devices, or their numbers if other GPUs have that name too."""
+    first, *others = (device for device in snapshot.devices if device.id in ids)
+    if not first.is_gpu or all(gpu.id in ids or gpu.name != first.name for gpu in snapshot.gpus):
+        return first.name
+    return several(snapshot, [first, *others]) if others else which(snapshot, first)
+
+
 def several(snapshot: Snapshot, gpus: Iterable[Device]) -> str:
     """Give the numbers alone, since a list of addresses is too long to read."""
     ids = {gpu.id for gpu in gpus}

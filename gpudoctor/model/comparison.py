@@ -16,6 +16,7 @@ class Node(Value, frozen=True, kw_only=True):
     host: str | None = None
     machine: str | None = None
     date: datetime | None = None  # of its newest measurement
+    cards: dict[str, str] = {}  # each GPU's number and address by its id, if the passport has them
 
 
 class Unreadable(Value, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Access, Device, OtherDriver, Route
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.trial import Trial
@@ -65,7 +66,7 @@ def passed_over(snapshot: Snapshot) -> Iterator[tuple[Device, Route, OtherDriver
 
 def warnings(snapshot: Snapshot) -> list[str]:
     return [
-        f"{route.backend} on {snapshot.label(device.id)} uses {name(route)}, "
+        f"{route.backend} on {name_or_number(snapshot, device.id)} uses {name(route)}, "
         f"since {name(other)} fails: {trial.message or trial.outcome}"
         for device, route, other, trial in passed_over(snapshot)
     ]

@@ -77,6 +77,7 @@ class Measurement(Value, frozen=True, kw_only=True):
     device: str
     backend: Backend
     name: str = ""
+    card: str | None = None  # its number and address at the time, as "GPU 3 (0000:41:00.0)"
     type: DeviceType = "other"
     driver: str | None = None
     cores: int | None = None  # that the CPU, or a software driver, was given

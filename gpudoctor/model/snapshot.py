@@ -115,15 +115,6 @@ class Snapshot(Value, frozen=True, kw_only=True):
     def device(self, id: str) -> Device | None:
         return next((device for device in self.devices if device.id == id), None)
 
-    def label(self, *ids: str) -> str:
-        """The name of like devices, with their numbers if other GPUs have that name too."""
-        named = {place: device for place, device in enumerate(self.devices) if device.id in ids}
-        first = next(iter(named.values()))
-        if not first.is_gpu or all(gpu.id in ids or gpu.name != first.name for gpu in self.gpus):
-            return first.name
-        noun = "devices" if len(named) > 1 else "device"
-        return f"{first.name} ({noun} {', '.join(map(str, named))})"
-
     def trial(self, device: str, backend: Backend) -> Trial | None:
         return next(
             (trial for trial in self.trials if (trial.device, trial.backend) == (device, backend)),

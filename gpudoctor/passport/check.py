@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.errors import BadInput, Error
 from gpudoctor.model.passport import (
     WORKLOADS,
@@ -43,7 +44,7 @@ def problems(
     found = staleness.stale_warnings(replace(status, stale=tuple(stale)))
     cpu_is_needed = names_cpu(snapshot, options) or all(d.type == "cpu" for d, _ in targets)
     for device, route in targets:
-        key, name = (device.id, route.backend), snapshot.label(device.id)
+        key, name = (device.id, route.backend), name_or_number(snapshot, device.id)
         run = status.of(*key)
         if borrows(status, *key) and any(
             m.metrics for m in status.current if m.device == device.id
@@ -60,7 +61,7 @@ def problems(
     for device in {device.id: device for device, _ in targets}.values():
         runs = [run for run in shown.measurements if run.device == device.id]
         if runs and all(run.failed for run in runs):
-            found.append(f"{snapshot.label(device.id)} has no figures: {runs[0].error}")
+            found.append(f"{name_or_number(snapshot, device.id)} has no figures: {runs[0].error}")
     return found
 
 

@@ -9,6 +9,7 @@ from gpudoctor.compute.trial import address_of
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.runner import Child
 from gpudoctor.messages.catalogue import is_transient
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.passport import Measurement, PeerRate
 from gpudoctor.model.sizes import MIB
 from gpudoctor.model.snapshot import Snapshot
@@ -54,7 +55,7 @@ def warnings(rates: Sequence[PeerRate], snapshot: Snapshot) -> list[str]:
     """One line for all the copies that failed, since one setting usually spoils them all."""
     if not (failed := [rate for rate in rates if rate.failed]):
         return []
-    source, target = map(snapshot.label, failed[0].pair)
+    source, target = (name_or_number(snapshot, id) for id in failed[0].pair)
     others = f", and so did {len(failed) - 1} more" if failed[1:] else ""
     return [
         f"a direct copy from {source} to {target} failed ({failed[0].error}){others}; "

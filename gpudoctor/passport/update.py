@@ -8,6 +8,7 @@ from gpudoctor.compute.trial import IdleChildren
 from gpudoctor.discovery.discover import discover
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT, Probing
 from gpudoctor.model import other_drivers
+from gpudoctor.model.card_names import name_or_number, which
 from gpudoctor.model.device import Device
 from gpudoctor.model.errors import Error
 from gpudoctor.model.passport import (
@@ -97,6 +98,8 @@ def measure_passport(
         snapshot, measured = with_fallbacks(run, _measure(run, fit, status, progress), progress)
         run = run._replace(snapshot=snapshot)
         measured = list(failures.news(run, _with_neighbours(run, measured, progress), status))
+        cards = {gpu.id: which(snapshot, gpu) for gpu in snapshot.gpus}
+        measured = [replace(new, card=cards.get(new.device)) for new in measured]
         rates = peers.measure_peers(run, fit, measured, old.peers, progress)
         new, notes = _stored(snapshot, measured, rates)
         warnings = staleness.stale_warnings(status) + notes + other_drivers.warnings(snapshot)
@@ -206,7 +209,7 @@ def _who_uses(host: Host, snapshot: Snapshot, cards: list[Device], timeout: floa
         holders = probing.collect(timeout, [PROBES["holders"]])
     snapshot = replace(snapshot, probes=(*snapshot.probes, *holders))
     return [
-        f"{snapshot.label(card.id)} is in use, so it is not measured. "
+        f"{name_or_number(snapshot, card.id)} is in use, so it is not measured. "
         f"{' '.join(who_holds(snapshot, card))} "
         f"`--device {snapshot.devices.index(card)}` measures it anyway, and may harm that job."
         for card in cards

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from gpudoctor.backends.gl import old_gl
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.snapshot import BackendStatus, Snapshot
 from gpudoctor.render.terminal import cell, rule, table
@@ -18,7 +19,8 @@ def backend_table(snapshot: Snapshot, width: int, verbose: bool) -> Iterator[Ren
     for backend in snapshot.backends:
         lines = [cell(backend.reason.message if backend.reason else _detail(snapshot, backend))]
         lines += [cell(backend.library, "dim")] if verbose and backend.library else []
-        rows.append((cell(backend.backend), status_cell(backend), Text("\n").join(lines)))
+        status = cell("listed", "dim") if _only_old_gl(snapshot, backend) else status_cell(backend)
+        rows.append((cell(backend.backend), status, Text("\n").join(lines)))
     longest = max(line.cell_len for *_, detail in rows for line in detail.split(allow_blank=True))
     for place, (name, status, detail) in enumerate(rows):
         if width < NARROW:
@@ -43,6 +45,13 @@ def status_cell(subject: Route | BackendStatus) -> Text:
     )
 
 
+def _only_old_gl(snapshot: Snapshot, backend: BackendStatus) -> bool:
+    """Tell whether it is GL, and no context of it is new enough to promise compute shaders."""
+    routes = [route for _, route in snapshot.routes() if route.status == "ready"]
+    own = [r for r in (*routes, *snapshot.unattributed) if r.backend == backend.backend]
+    return backend.status == "ready" and bool(own) and all(map(old_gl, own))
+
+
 def _detail(snapshot: Snapshot, backend: BackendStatus) -> str:
     """Say which versions a ready backend has, on all the devices that it reaches."""
     found = (
@@ -50,8 +59,8 @@ def _detail(snapshot: Snapshot, backend: BackendStatus) -> str:
         for device, route in snapshot.routes()
         if route.backend == backend.backend and route.status == "ready"
     )
-    loose = any(route.backend == backend.backend for route in snapshot.unattributed)
-    notes = ["it does not say which card it uses"] if loose else []
+    loose = [route for route in snapshot.unattributed if route.backend == backend.backend]
+    notes = [*map(_too_old, loose), "it does not say which card it uses"] if loose else []
     return "; ".join(filter(None, dict.fromkeys([*found, *notes])))
 
 
@@ -60,4 +69,9 @@ def _version(device: Device, route: Route) -> str | None:
         return ", ".join(filter(None, (device.name, route.detail)))
     if route.backend == "cuda":  # its detail describes the card, and not the API
         return ", ".join(filter(None, (route.driver, device.driver and f"driver {device.driver}")))
-    return route.detail or (route.driver and f"driver {route.driver}")
+    return _too_old(route) or route.detail or (route.driver and f"driver {route.driver}")
+
+
+def _too_old(route: Route) -> str | None:
+    version = old_gl(route)
+    return version and f"a {version} context, which predates compute shaders"

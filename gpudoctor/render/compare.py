@@ -16,6 +16,8 @@ from gpudoctor.render.text import glyph, joined
 REMARKS_SHOWN, PLACES_SHOWN = 10, 5
 MAIN_METRICS: tuple[MetricName, ...] = ("bandwidth_gbps", "gemv_gbps", "fp32_gflops")
 
+Cards = dict[tuple[str | None, str | None], str]  # by node and device
+
 
 def show(comparison: Comparison, verbose: bool) -> None:
     out = console()
@@ -26,7 +28,7 @@ def show(comparison: Comparison, verbose: bool) -> None:
 
 
 def _pair(out: Console, comparison: Comparison) -> None:
-    changes = comparison.changes
+    changes, cards = comparison.changes, comparison.nodes[0].cards | comparison.nodes[1].cards
     # A lost card or backend is worse than any slower figure.
     regressions = sorted((c for c in changes if c.regression), key=lambda c: c.share or 0)
     if not changes:
@@ -42,7 +44,8 @@ def _pair(out: Console, comparison: Comparison) -> None:
     if regressions:
         worst = regressions[0]
         lead = "The worst is on" if regressions[1:] else "It is on"
-        text = f"{lead} {_device(worst)}: {_subject(worst)}, {_change(worst)}."
+        card = cards.get(worst.device) or _device(worst, cards)
+        text = f"{lead} {card}: {_subject(worst)}, {_change(worst)}."
         out.print(indented(cell(text)))
         out.print(indented(cell("Next: run `gpudoctor doctor` there, to look for the cause.")))
         out.print()
@@ -54,9 +57,10 @@ def _pair(out: Console, comparison: Comparison) -> None:
     for warning in comparison.warnings:
         out.print(indented(cell(warning, "yellow")))
     if short:
-        _section(out, "Outliers", *_remarks(short, verbose=False))
+        _section(out, "Outliers", *_remarks(short, {}, verbose=False))
     harmed = {change.device for change in regressions}
-    for title, found in groupby(sorted(changes, key=lambda c: c.device not in harmed), _device):
+    harmed_first = sorted(changes, key=lambda change: change.device not in harmed)
+    for title, found in groupby(harmed_first, lambda change: _device(change, cards)):
         rows = table("", "", show_header=False)
         for change in found:
             mark, style = (", a regression", "red") if change.regression else ("", "")
@@ -64,7 +68,9 @@ def _pair(out: Console, comparison: Comparison) -> None:
         _section(out, title, rows)
 
 
-def _device(change: Change) -> str:
+def _device(change: Change, cards: dict[str, str]) -> str:
+    if card := cards.get(change.device):
+        return joined(card, change.name)
     return joined(change.name, change.device != change.name and change.device)
 
 
@@ -93,17 +99,22 @@ def _change(change: Change) -> str:
 
 
 def _fleet(out: Console, comparison: Comparison, verbose: bool) -> None:
+    cards = _cards(comparison)
     out.print(indented(cell(_headline(comparison), "bold"), 0))
     if worst := next((remark for remark in comparison.outliers if remark.node), None):
+        card = cards.get((worst.node, worst.device)) or worst.name
+        lead = "The worst is on" if comparison.outliers[1:] else "It is on"
+        where = ", ".join(filter(None, [worst.node, card]))
+        out.print(indented(cell(f"{lead} {where}: {worst.summary}.")))
         text = f"Next: run `gpudoctor doctor` on {worst.node}, to look for the cause."
         out.print(indented(cell(text)))
     for title, remarks in (("Outliers", comparison.outliers), ("Unsure", comparison.doubts)):
         if remarks:
             shown = remarks if verbose else remarks[:REMARKS_SHOWN]
-            _section(out, title, *_remarks(shown, verbose), more=len(remarks) - len(shown))
+            _section(out, title, *_remarks(shown, cards, verbose), more=len(remarks) - len(shown))
     if places := comparison.ranking if verbose else comparison.ranking[:PLACES_SHOWN]:
         more = len(comparison.ranking) - len(places)
-        _section(out, "Nodes, by their weakest figure", _ranking(places), more=more)
+        _section(out, "Nodes, by their weakest figure", _ranking(places, cards), more=more)
     sections: dict[str, list[Group]] = {}
     versions = {(group.name, group.kernels) for group in comparison.groups}
     for group in comparison.groups:
@@ -129,7 +140,12 @@ def _headline(comparison: Comparison) -> str:
     return "; ".join(parts) + "."
 
 
-def _remarks(remarks: Sequence[Remark], verbose: bool) -> Iterator[RenderableType]:
+def _cards(comparison: Comparison) -> Cards:
+    """Give the cards' numbers and addresses. Passports of 0.1.0 have only their ids."""
+    return {(node.name, id): card for node in comparison.nodes for id, card in node.cards.items()}
+
+
+def _remarks(remarks: Sequence[Remark], cards: Cards, verbose: bool) -> Iterator[RenderableType]:
     for remark in remarks:
         verdict = f"{1 - remark.figures[0].share:.0%} slower" if remark.figures else remark.kind
         others = [
@@ -139,15 +155,17 @@ def _remarks(remarks: Sequence[Remark], verbose: bool) -> Iterator[RenderableTyp
         if others and not verbose:
             others = [f"and {_counted(len(others), 'more slow figure')}"]
         yield cell(joined(remark.node or "every node", verdict, remark.name), "yellow")
-        lines = filter(None, [remark.device, remark.summary, *others, *remark.evidence])
+        card = joined(cards.get((remark.node, remark.device)), remark.device)
+        lines = filter(None, [card, remark.summary, *others, *remark.evidence])
         yield from (indented(cell(line)) for line in lines)
 
 
-def _ranking(places: Sequence[WeakestFigure]) -> RenderableType:
+def _ranking(places: Sequence[WeakestFigure], cards: Cards) -> RenderableType:
     rows = table("node", ">of median", "device", "figure")
     for place in places:
         # The first group of a UUID tells a node's cards apart.
         device = place.device[:12] if place.device.startswith(("GPU-", "MIG-")) else place.device
+        device = cards.get((place.node, place.device), device)
         figure = f"{METRICS[place.figure.metric].label}, {place.figure.backend}"
         rows.add_row(
             cell(place.node), cell(f"{place.figure.share:.0%}"), cell(device), cell(figure)

@@ -74,7 +74,7 @@ def _why_lacking(snapshot: Snapshot, gpu: Device) -> Iterator[str]:
 
 def _not_gpus(snapshot: Snapshot) -> Iterator[str]:
     """Fold into a line those that only look like GPUs. What is in brackets is left to -v."""
-    kinds: dict[str, list[str]] = {"Software renderers": [], "No compute API lists": []}
+    kinds: dict[str, list[str]] = {"Software renderers": [], "Not for computing": []}
     software, others = kinds.values()
     for number, device in enumerate(snapshot.devices):
         if device.type != "cpu" and not device.is_gpu:

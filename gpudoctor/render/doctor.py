@@ -38,7 +38,6 @@ RESULTS = {
     "not-tested": ("neutral", "lists {}; not tested"),
     "unavailable": ("neutral", "does not reach {}"),
 }
-MASKED = "not tried on {}, which a mask hides"
 LABEL_WIDTH = 11
 WIDEST = 100
 EVIDENCE_SHOWN = 4
@@ -72,6 +71,9 @@ def _lines(snapshot: Snapshot, diagnosis: Diagnosis, verbose: bool, width: int) 
         sections += [_finding(snapshot, note, verbose, width) for note in notes]
         sections.append(_experiments(snapshot, width))
     else:
+        # "torch computed correctly" would seem to deny the failure of one of its steps.
+        if any(step.outcome == "failed" for step in snapshot.steps):
+            notes = [note for note in notes if note.id != "framework-computes"]
         sections.append(_notes(notes, width))
     for place, lines in enumerate(filter(None, map(list, sections))):
         if place or (snapshot.watched and not snapshot.replayed):  # after the program's output
@@ -110,7 +112,7 @@ def _notes(notes: list[Finding], width: int) -> Iterator[Text]:
     for note in notes:
         yield from _marked("info", note.summary, width, tag=note.id)
     if any(note.evidence or note.fix.text or note.fix.next for note in notes):
-        yield from _wrapped("-v explains the notes.", width, 2, "dim")
+        yield from _wrapped("-v explains the notes.", width, style="dim")
 
 
 def _experiments(snapshot: Snapshot, width: int) -> Iterator[Text]:
@@ -126,7 +128,7 @@ def _overview(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[tuple[str, s
     drivers = dict.fromkeys(f"driver {gpu.driver}" for gpu in snapshot.gpus if gpu.driver)
     if snapshot.gpus:
         yield "neutral", "GPUs", joined(names(snapshot.gpus), *drivers)
-    masked = {gpu.id for gpu in snapshot.gpus if gpu.masked_by}
+    masks = {gpu.id: gpu.masked_by for gpu in snapshot.gpus if gpu.masked_by}
     for backend in default_order(snapshot.platform):
         routes = [route for route in diagnosis.routes if route.backend == backend]
         # Beside a GPU, a software renderer is worth a line only if it is all there is, or fails.
@@ -142,7 +144,9 @@ def _overview(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[tuple[str, s
             if alike := [route for route in routes if route.result == result]:
                 cause = _cause_severity(diagnosis, alike[0]) if mark != "good" else None
                 software = "" if alike[0].gpu else " (software)"
-                words = MASKED if all(route.device in masked for route in alike) else text
+                words = text
+                if all(route.device in masks for route in alike):
+                    words = f"not tried on {{}}, which {masks[alike[0].device]} hides"
                 if all(route.reason == NOT_TESTED for route in alike):
                     words = f"lists {{}}; {NOT_TESTED}"
                 yield (
@@ -199,18 +203,24 @@ def _finding(
     if not verbose and len(lines) > EVIDENCE_SHOWN + 1:
         lines[EVIDENCE_SHOWN:] = [f"-v shows {len(lines) - EVIDENCE_SHOWN} more."]
     for line in lines:
-        yield from _wrapped(line, width, 2)
+        yield from _wrapped(line, width, 2, hanging=2)
     for line in finding.details if verbose else ():
         yield from _wrapped(line, width, 4, "dim")
     fix = finding.fix
     if fix.text:
-        yield from _wrapped(f"Fix: {fix.text}", width, 2)
+        yield from _labelled("Fix:", fix.text, width)
     for command in fix.commands:
         yield cell(f"    {command}", "cyan")
     if fix.next:
-        yield from _wrapped(f"Next: {fix.next}", width, 2)
+        yield from _labelled("Next:", fix.next, width)
     if fix.tried:
-        yield from _wrapped(f"Tried: {fix.tried}.", width, 2, "green")
+        yield from _labelled("Tried:", f"{fix.tried}.", width, "green")
+
+
+def _labelled(label: str, text: str, width: int, style: str = "") -> list[Text]:
+    lines = _wrapped(f"{label} {text}", width, 2, style)
+    lines[0].stylize("bold", 2, 2 + len(label))
+    return lines
 
 
 def _marked(
@@ -236,5 +246,6 @@ def _wrapped(
         initial_indent=" " * indent,
         subsequent_indent=" " * (indent + hanging),
         break_on_hyphens=False,
+        break_long_words="://" not in text,  # a link must stay whole, to be followed
     )
     return [Text(line, style) for line in lines or [""]]

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.judge import judge
 from gpudoctor.doctor.queries.words import listing
-from gpudoctor.model.finding import Diagnosis, Finding
+from gpudoctor.model.card_names import which
+from gpudoctor.model.finding import Diagnosis, Finding, RouteResult
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.render.doctor_window import window_lines
 from gpudoctor.render.doctor_words import experiment_lines, program_lines, verdict
@@ -74,7 +75,7 @@ def _parts(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
         drivers = {(device.id, route.backend): route.driver for device, route in snapshot.routes()}
         rows = [
             (
-                code(route.name),
+                code(_device(snapshot, route)),
                 TITLES[route.backend],
                 code(drivers[route.device, route.backend]),
                 route.result,
@@ -87,6 +88,14 @@ def _parts(snapshot: Snapshot, diagnosis: Diagnosis) -> Iterator[str]:
     for finding in diagnosis.findings:
         yield f"### {finding.severity}: {finding.id} ({finding.confidence})"
         yield block(_finding(finding))
+
+
+def _device(snapshot: Snapshot, route: RouteResult) -> str:
+    """Give the model, and on a machine with several GPUs which card it is."""
+    gpu = next((gpu for gpu in snapshot.gpus if gpu.id == route.device), None)
+    if not gpu or not snapshot.gpus[1:]:
+        return route.name
+    return f"{which(snapshot, gpu)}, {gpu.name}" if gpu.pci_address else which(snapshot, gpu)
 
 
 def _details(snapshot: Snapshot) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpudoctor.doctor.queries.words import counted, listing
 from gpudoctor.model.finding import Finding
 from gpudoctor.model.fleet import FleetDiagnosis, NodeDiagnosis
-from gpudoctor.render.terminal import cell, console, indented
+from gpudoctor.render.terminal import cell, console, indented, wrapped
 from gpudoctor.render.text import glyph, plain
 
 NAMES_SHOWN = 6
@@ -41,7 +41,7 @@ def show(fleet: FleetDiagnosis, verbose: bool) -> None:
     gaps += Counter(f"Not examined: {name}" for node in fleet.nodes for name in node.not_examined)
     out.print()
     for gap, count in gaps.most_common(None if verbose else NAMES_SHOWN):
-        out.print(cell(f"{gap}, on {counted(count, 'node')}.", "dim"))
+        out.print(wrapped(f"{gap}, on {counted(count, 'node')}.", "dim"))
     if dates := sorted({f"{node.date:%Y-%m-%d}" for node in fleet.nodes if node.date}):
         span = f"from {dates[0]} to {dates[-1]}" if dates[1:] else f"on {dates[0]}"
         out.print(cell(f"The snapshots were taken {span}.", "dim"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.backends.gl import old_gl
 from gpudoctor.model.device import Claim, Device, Health
 from gpudoctor.model.holders import Holder, Holders
 from gpudoctor.model.sizes import GIB, MIB, format_size
@@ -56,7 +57,9 @@ def temperature(health: Health) -> str:
 
 
 def ready_backends(gpu: Device) -> list[str]:
-    return [route.backend for route in gpu.routes if route.status == "ready"]
+    """Leave out a GL that is too old for compute shaders, unless the GPU has nothing else."""
+    ready = [route for route in gpu.routes if route.status == "ready"]
+    return [route.backend for route in [route for route in ready if not old_gl(route)] or ready]
 
 
 def short_fault(health: Health) -> str | None:

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 
+from gpudoctor.model.card_names import which
 from gpudoctor.model.passport import PassportReport
 from gpudoctor.model.race import Race, RaceResult
 from gpudoctor.model.snapshot import Snapshot
@@ -75,7 +76,7 @@ def _verdict(report: PassportReport, race: Race, snapshot: Snapshot) -> str:
     if tied := [result for result in races.leaders(race.results, race.unit) if result is not best]:
         labels = ", ".join(f"{r.backend} on {_name(r, race, snapshot)}" for r in tied)
         seen = all(result.used for result in (best, *tied))
-        doubt = "" if seen else " But the pin may have changed nothing."
+        doubt = "" if seen else " But the command may have ignored the choice."
         return f"A tie: {winner} and {labels}. The default order picks the first.{doubt}"
     if not others:
         beaten = any(result.is_beaten for result in race.results)
@@ -88,14 +89,14 @@ def _verdict(report: PassportReport, race: Race, snapshot: Snapshot) -> str:
 def _name(result: RaceResult, race: Race, snapshot: Snapshot) -> str:
     has_twin = any(r.name == result.name and r.device != result.device for r in race.results)
     device = snapshot.device(result.device) if has_twin else None
-    return f"{result.name} #{snapshot.devices.index(device)}" if device else result.name
+    return which(snapshot, device) if device else result.name
 
 
 def _notes(result: RaceResult) -> Iterator[str]:
     if result.error:
         yield result.error
     elif result.used is False:
-        yield f"the command ignores this pin: {result.seen}."
+        yield f"the command ignores this choice: {result.seen}."
     elif result.dropped:
         how = "stopped before its end" if result.median is None else "dropped early"
         yield f"{how}, since it was far behind."

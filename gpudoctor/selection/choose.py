@@ -186,7 +186,7 @@ class _Chooser:
             if fallback and self.cpu_is_withheld:
                 reason = verdicts.CPU_WITHHELD
             elif isinstance(count, int) and len(group) < count and not fallback:
-                reason = f"only {len(group)} of its vendor would do on this backend, not {count}"
+                reason = f"only {len(group)} of this vendor's GPUs would do, not {count}"
             else:
                 try:
                     return group, self.pin([(entry.device, entry.route) for entry in group])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Device
 from gpudoctor.model.selection import Requirements
 from gpudoctor.model.snapshot import Snapshot
@@ -37,7 +38,7 @@ def _jobs(gpu: Device) -> tuple[bool, int]:
 
 def shared_with(snapshot: Snapshot, chosen: Sequence[Device]) -> list[str]:
     return [
-        f"{snapshot.label(gpu.id)} is already claimed by {claimants(gpu)}; "
+        f"{name_or_number(snapshot, gpu.id)} is already claimed by {claimants(gpu)}; "
         "--exclusive takes only a free card"
         for gpu in chosen
         if gpu.claims

@@ -6,6 +6,7 @@ from gpudoctor.backends.fallback import silent_probes
 from gpudoctor.backends.masks import MASKS
 from gpudoctor.model import vendors
 from gpudoctor.model.backends import Backend
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Device
 from gpudoctor.model.selection import Choice, Rejection, Request, Requirements, Source
 from gpudoctor.model.snapshot import Snapshot
@@ -214,7 +215,8 @@ def _by_device(
             rejection.device
         )
     return [
-        f"{backend} on {snapshot.label(*ids)}: {why}" for (backend, _, why), ids in alike.items()
+        f"{backend} on {name_or_number(snapshot, *ids)}: {why}"
+        for (backend, _, why), ids in alike.items()
     ]
 
 

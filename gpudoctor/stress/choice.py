@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpudoctor.backends.table import DESCRIPTORS
 from gpudoctor.model.backends import default_order
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.fitness import why_unfit
@@ -51,7 +52,7 @@ def choose(snapshot: Snapshot, options: Options) -> tuple[list[Choice], list[str
         hint = "--allow-software tests a software renderer, and " if has_software else ""
         return [], [f"There is no GPU to test; {hint}`gpudoctor doctor` says why."]
     notes = [
-        f"{snapshot.label(device.id)} was left alone: {reasons[device.id]}."
+        f"{name_or_number(snapshot, device.id)} was left alone: {reasons[device.id]}."
         for device in devices
         if device not in chosen and device.type != "software"
     ]

@@ -97,7 +97,7 @@ class Worker:
             load.prepare(seconds, self._tick)
             self._count()
         if not passed_trial:
-            raise Doubt("it got only the doctor's small trial wrong; run `gpudoctor doctor`")
+            raise Doubt("it got only a small first computation wrong; run `gpudoctor doctor`")
 
     def _test(self) -> None:
         self._report(stage="proven", ready=True)

@@ -55,7 +55,7 @@ def test_a_command_that_used_the_gpu_is_told_which_and_how_much(doctor):
     snapshot = on_the_gpu(ran(HEALTHY, status=0))
     shown, document = doctor(snapshot), doctor(snapshot, "--json").json
     assert shown.status == 0
-    assert "train.py succeeded; it used NVIDIA H100 80GB HBM3, and up to 3 GiB" in shown.words
+    assert "train.py succeeded; it used NVIDIA H100 80GB HBM3 (up to 3 GiB)" in shown.words
     assert (
         document["command"].items()
         >= {

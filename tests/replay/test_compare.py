@@ -279,7 +279,22 @@ def test_nodes_are_named_for_their_files_where_hosts_repeat(compare):
 def test_a_long_list_is_cut_unless_verbose(compare):
     fleet = [changed(node(number, 3), scale=HALF) for number in range(12)]
     assert "and 2 more, which -v shows" in compare(*fleet)[0].words
-    assert compare(*fleet, options=["-v"])[0].words.count("against a median") == 12
+    listed = compare(*fleet, options=["-v"])[0].words.partition("Outliers")[2]
+    assert listed.count("against a median") == 12
+
+
+def test_a_card_is_named_as_its_own_node_numbers_it(compare):
+    card = "GPU 1 (0000:41:00.0)"
+    named = (
+        replace(m, card=card) if m.device == device_of(node(3), 1) else m
+        for m in node(3).measurements
+    )
+    before = replace(node(3), measurements=tuple(named))
+    after = changed(before, 1, scale=HALF)
+    text, answer = compare(*SOUND, after)
+    assert f"It is on node0003, {card}: " in text.words and text.words.count(card) == 3
+    assert answer["nodes"][2]["cards"] == {answer["outliers"][0]["device"]: card}
+    assert f"The worst is on {card}: " in compare(before, after)[0].words
 
 
 @pytest.mark.parametrize("columns", [40, 80])

@@ -176,6 +176,13 @@ def test_a_row_has_a_fault_exactly_when_the_card_has(health):
     assert len(short_fault(state) or "") <= 16
 
 
+def test_a_gl_context_without_compute_shaders_is_not_called_ready(devices):
+    h100, laptop = machines.load("h100"), machines.load("hybrid-laptop")
+    assert "gl listed a GL 3.3 context" in " ".join(" ".join(devices(h100)).split())
+    assert devices(h100, "--query", "backends") == ["cuda vulkan opencl"]
+    assert devices(laptop, "--query", "backends")[1] == "vulkan gl"
+
+
 def test_the_pictures_in_the_docs_are_what_it_prints(devices):
     page = (REPOSITORY / "docs" / "devices.md").read_text("utf-8")
     for picture in (devices(machines.load("h100"))[1:], devices(busy_server())[1:7]):

@@ -13,6 +13,7 @@ from gpudoctor.model.experiment import Change
 from gpudoctor.model.probe import Probe
 from gpudoctor.probes.host import Host
 from gpudoctor.render.doctor_formats import line
+from gpudoctor.render.doctor_markdown import markdown
 from tests import diagnoses, machines
 from tests.machines import views as v
 from tests.machines.invented import H100, XEON, each, node
@@ -107,3 +108,14 @@ def test_naming_every_device_hides_no_error(name):
     ids = tuple(device.id for device in snapshot.devices)
     named = with_goal(snapshot, replace(snapshot.goal, devices=ids))
     assert errors(judge(named)) == errors(judge(snapshot)) != []
+
+
+def test_the_markdown_table_tells_twin_cards_apart():
+    snapshot = diagnoses.load("gpu-fell-off-bus")
+    rows = [row for row in markdown(snapshot, judge(snapshot)).splitlines() if "| CUDA |" in row]
+    assert len(set(rows)) == 3 and "GPU 1 (0000:20:00.0)" in rows[1]
+
+
+def test_a_card_whose_only_runtime_is_absent_is_told_to_install_it():
+    unusable = judge(diagnoses.load("rocm-runtime-missing")).findings[0]
+    assert unusable.id == "gpu-unusable" and unusable.fix.text.startswith("Install HIP")

@@ -66,6 +66,11 @@ def test_a_later_releases_keys_and_backends_survive_a_rewrite(desk):
     assert ["joules" in run for run in stored(desk.path)["measurements"]] == [False, False, True]
 
 
+def test_a_measurement_says_which_card_it_is_of(desk):
+    cards = {measured.backend: measured.card for measured in desk.measure().measurements}
+    assert (cards["cuda"], cards["cpu"]) == ("GPU 0 (0000:00:06.0)", None)
+
+
 def test_each_file_that_is_set_aside_is_kept(desk):
     desk.path.parent.mkdir()
     texts = {f"schema = 2\nwritten = {turn}\n" for turn in range(3)}

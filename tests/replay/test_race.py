@@ -35,7 +35,7 @@ def shown(capsys, monkeypatch):
 def test_the_routes_take_turns_under_their_pins_and_the_warm_up_does_not_count(shown):
     racing = Racing("h100", {"cuda": [60, 1.4, 1.5, 1.6], "cpu": 1})
     race = racing(runs=3)
-    assert racing.said == ["up to 8 runs: a warm-up and 3 on each of 2 routes"]
+    assert racing.said == ["up to 8 runs: a warm-up and 3 on each of 2 candidates"]
     assert racing.runs == ["cuda", "cpu", "cpu", "cuda", "cuda", "cpu", "cpu", "cuda"]
     assert [env["CUDA_VISIBLE_DEVICES"][:8] for env in racing.environments.values()] == [
         "GPU-c000",
@@ -76,7 +76,7 @@ def test_where_the_pin_is_not_seen_to_act_a_small_lead_decides_nothing(shown):
     unseen = dict.fromkeys(("cuda", "cpu"), Usage(why_unknown="a server has the work done"))
     race = Racing("h100", {"cuda": 1, "cpu": 0.93}, unseen)()
     assert rows(race) == [("cpu", 0.93, None), ("cuda", 1, None)]
-    assert "A tie: cuda" in shown(race) and "may have changed nothing" in shown(race)
+    assert "A tie: cuda" in shown(race) and "may have ignored" in shown(race)
 
 
 def test_a_failure_shows_its_telling_line_and_is_not_run_again(shown):

@@ -269,7 +269,7 @@ def test_an_ambiguous_name_lists_its_matches():
 
 def test_a_count_is_of_one_vendor_and_backend():
     assert len(ask("eight-gpus-one-lost", count="all").devices) == 7
-    assert "only 7 of its vendor" in ask("eight-gpus-one-lost", count=8).failure
+    assert "only 7 of this vendor" in ask("eight-gpus-one-lost", count=8).failure
     assert not ask("hybrid-laptop", count=2)
     pair = ask(h100s({"load_percent": 90}, {}, {"load_percent": 20}), count=2)
     mask = pair.env["CUDA_VISIBLE_DEVICES"].split(",")
@@ -331,7 +331,7 @@ def test_a_choice_without_nvml_says_that_health_is_unknown():
 
 def test_a_refusal_tells_twins_apart():
     failure = ask("slurm-mask", min_free="1T").failure
-    assert "(device 2): its free memory" in failure and "(devices 0, 1, 3): hidden" in failure
+    assert "GPU 2 (0000:30:00.0): its free" in failure and "GPUs 0, 1 and 3: hidden" in failure
 
 
 def test_a_refusal_speaks_of_the_type_that_was_asked_for():

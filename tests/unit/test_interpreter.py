@@ -63,7 +63,7 @@ def test_the_project_needs_leave(chosen, project):
     environment(project / ".venv")
     answer = chosen(may_use_project=False)
     assert answer.source == "the first on PATH"
-    assert "only for --for" in answer.passed_over[0]
+    assert "takes --for" in answer.passed_over[0]
     assert chosen(may_use_project=False, first="../.venv/bin").source == "the first on PATH"
 
 

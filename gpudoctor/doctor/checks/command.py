@@ -111,7 +111,7 @@ def _why_on_cpu(snapshot: Snapshot, run: CommandRun) -> tuple[str, Fix]:
         )
     if framework := _framework_works(snapshot):
         return (
-            f"{framework} computes on the GPU in the same Python, so it was never asked to.",
+            f"{framework} computes on the GPU in the same Python, so the program never chose it.",
             Fix(
                 text="Have the program put its model and data on the GPU. Look in its code and its "
                 "flags for the choice of device, and for VISIBLE_DEVICES."

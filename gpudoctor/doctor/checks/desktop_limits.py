@@ -84,7 +84,7 @@ def macos_limits_gpu_memory(snapshot: Snapshot) -> Iterator[Finding]:
     fix = Fix(text="Choose a model and a context that fit in that.")
     if limits.wired_limit_mb is not None and memory - FOR_MACOS > share + GIB:
         fix = Fix(
-            text=f"To leave macOS only {format_size(FOR_MACOS)}, raise it until the next restart.",
+            text=f"Raise the limit until the next restart, leaving macOS {format_size(FOR_MACOS)}.",
             commands=(f"sudo sysctl iogpu.wired_limit_mb={(memory - FOR_MACOS) // MIB}",),
         )
     chosen = f"iogpu.wired_limit_mb is set to {limits.wired_limit_mb}."

@@ -32,7 +32,7 @@ def display_does_not_answer(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             severity="error" if fatal else "warning",
             summary=f"{window.title(display)} names a display that does not answer",
-            evidence=(why[0].upper() + why[1:], *([PROGRAMS[display.kind]] if living else ())),
+            evidence=(f"Connecting gave: {why}", *([PROGRAMS[display.kind]] if living else ())),
             fix=_for_dead(snapshot, display, living),
         )
 

@@ -110,7 +110,7 @@ def driver_spoils_others(snapshot: Snapshot) -> Iterator[Finding]:
             severity="warning",
             summary=f"{listing(paths, 'or')} keeps {TITLES[backend]} from using "
             + names(cure.restored),
-            evidence=(sentence(f"Alone: {message}"),) if message else (),
+            evidence=(sentence(f"With only that driver: {message}"),) if message else (),
             confidence="proven",
             fix=proof.fix_from(snapshot, cure, text),
             scope=Scope(backends=(backend,)),

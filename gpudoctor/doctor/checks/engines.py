@@ -191,7 +191,7 @@ def cdi_file_stale(snapshot: Snapshot) -> Iterator[Finding]:
         evidence = [f"{node} has another device number now." for node in file.renumbered]
         if file.gone:
             more = [f"{len(file.gone) - 2} more"] if file.gone[2:] else []
-            evidence.insert(0, f"Not there: {listing([*file.gone[:2], *more])}.")
+            evidence.insert(0, f"It names files that are gone: {listing([*file.gone[:2], *more])}.")
         if evidence:
             summary = f"{file.path} is out of date, so containers that ask for {file.kind} fail"
             severity = _cdi_severity(snapshot, engine, file)
@@ -256,7 +256,7 @@ def engine_can_give_gpu(snapshot: Snapshot) -> Iterator[Finding]:
         if engine.name == "podman" and engine.kind == "rootless":
             option += " --group-add keep-groups"
     if gpus and option:
-        summary = f"{title(engine)}'s files allow `{engine.name} run {option}`, for {names(gpus)}"
+        summary = f"{title(engine)} is set up to give {names(gpus)} to `{engine.name} run {option}`"
         evidence = ["The engine was not asked, and no container was started."]
         fix = Fix(next="Run gpudoctor inside a container that is started so.")
         yield _finding(snapshot, "info", summary, evidence, fix)

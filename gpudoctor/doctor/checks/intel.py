@@ -93,7 +93,7 @@ def _unsuitable(snapshot: Snapshot, gpus: list[Device], backend: Backend) -> Fin
         confidence="proven" if cure else "likely",
         summary=f"Intel's compute runtime does not suit {names(gpus)} or this kernel",
         evidence=(
-            "Its node opens and its driver is installed.",
+            "The GPU's device file opens, and the runtime is installed.",
             *system_facts.said(snapshot, "opencl" if backend == "opencl" else "level-zero"),
         ),
         fix=fix,

@@ -17,6 +17,7 @@ from gpudoctor.model.finding import Finding, Fix, Severity
 from gpudoctor.model.snapshot import Snapshot
 
 SAME_INCIDENT_SECONDS = 120
+FALL = "a fall off the bus"
 
 
 def _finding(
@@ -52,7 +53,8 @@ def _fault(
         return _finding(snapshot, history, events, "info", summary, fix)
     fix = logged_faults.fix(snapshot, history, present or events, advice)
     earlier = " before a restart" if all(event.restarted for event in events) else ""
-    return _finding(snapshot, history, events, "warning", f"{name} has had {what}{earlier}", fix)
+    happened = "fell off the bus" if what == FALL else f"has had {what}"
+    return _finding(snapshot, history, events, "warning", f"{name} {happened}{earlier}", fix)
 
 
 def _hardware_faults(snapshot: Snapshot, with_xid: bool) -> Iterator[Finding]:
@@ -61,9 +63,7 @@ def _hardware_faults(snapshot: Snapshot, with_xid: bool) -> Iterator[Finding]:
         if not events or with_xid != any(": Xid (" in event.logged.line for event in events):
             continue
         lost = history.of("lost")
-        finding = _fault(
-            snapshot, history, events, "a fall off the bus" if lost else "a hardware fault"
-        )
+        finding = _fault(snapshot, history, events, FALL if lost else "a hardware fault")
         finding = replace(
             finding, evidence=(*finding.evidence, *kernel_events.told(history.of("bus")))
         )
@@ -166,7 +166,7 @@ def kernel_log_remark(snapshot: Snapshot) -> Iterator[Finding]:
         present = (event for event in history.of("remark", "setup") if not event.restarted)
         for meaning, event in {e.message.meaning: e for e in present if e.message}.items():
             grave = event.topic == "setup" and pasted.foreign(snapshot)
-            about = f"of {name_of(snapshot, history)}, " if history.slot else ""
+            about = f"{name_of(snapshot, history)}: " if history.slot else ""
             summary = f"{about}the kernel logged {meaning}{event.when}"
             fix = logged_faults.fix(snapshot, history, [event])
             finding = _finding(

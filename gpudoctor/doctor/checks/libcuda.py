@@ -42,7 +42,7 @@ def cuda_stub_library(snapshot: Snapshot) -> Iterator[Finding]:
             summary="a link-time stub is loaded in place of the CUDA driver",
             evidence=(_resolves(snapshot, NAME, path),),
             confidence="proven" if cure else "certain",
-            fix=_fix(snapshot, path, "Stubs are for linking only, and belong in LIBRARY_PATH."),
+            fix=_fix(snapshot, path, "Take the stubs off the path. They are only for linking."),
             scope=Scope(backends=("cuda",)),
         )
     elif link.state == "stub" and link.usable and has_gpu:
@@ -77,10 +77,10 @@ def cuda_compat_shadows_driver(snapshot: Snapshot) -> Iterator[Finding]:
         unfit = "This GPU does not support forward compatibility."
     yield Finding(
         severity="error",
-        summary="the compat libcuda is loaded, not the driver's",
+        summary="a compat copy of libcuda hides the driver's own",
         evidence=tuple(filter(None, [_resolves(snapshot, NAME, path), unfit])),
         confidence="proven" if proof.cure(snapshot, "libcuda") else "certain",
-        fix=_fix(snapshot, path, "Use the driver's own libcuda."),
+        fix=_fix(snapshot, path, "Let programs find the driver's own libcuda."),
         scope=Scope(backends=("cuda",)),
     )
 

@@ -60,7 +60,7 @@ def mask_entry_ignored(snapshot: Snapshot) -> Iterator[Finding]:
         env = {} if snapshot.may_be_job else {cuda.MASK: ",".join(entries[:valid])}
         yield Finding(
             severity="warning",
-            summary=f"{cuda.MASK} names {counted(len(entries), 'GPU')}, and gives {shown}",
+            summary=f"{cuda.MASK} names {counted(len(entries), 'GPU')}, but CUDA takes {shown}",
             evidence=(f"CUDA stops at {entries[valid]!r}, which names no GPU here.",),
             fix=remedies.fix(snapshot, "Name only GPUs that exist.", env=env),
         )

@@ -11,7 +11,7 @@ from gpudoctor.model.sizes import format_size
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.occupancy.holders import holders_of, who_holds
 from gpudoctor.occupancy.memory import is_full
-from gpudoctor.occupancy.use import NOT_TESTED, is_in_use, is_left_alone
+from gpudoctor.occupancy.use import is_in_use, is_left_alone
 
 
 @check("gpu-memory-full", "routes", "A GPU has too little free memory for a program to start.")
@@ -44,7 +44,7 @@ def gpu_in_use(snapshot: Snapshot) -> Iterator[Finding]:
         if usable and is_left_alone(snapshot, gpu) and not is_full(gpu):
             yield Finding(
                 severity="info",
-                summary=f"{system_facts.title(snapshot, gpu)} is {NOT_TESTED}",
+                summary=f"{system_facts.title(snapshot, gpu)} is in use, so it was not tested",
                 evidence=(*who_holds(snapshot, gpu), "It is judged by its sensors alone."),
                 fix=Fix(text="`--device` tests a card anyway, and may run its job out of memory."),
                 scope=system_facts.about(gpu),

@@ -142,7 +142,8 @@ def device_node_missing(snapshot: Snapshot) -> Iterator[Finding]:
         else:
             fix = nvidia.create_nodes(snapshot)
         summary = f"a device node of {names(obstacle.gpus)} is missing"
-        yield _finding(snapshot, obstacle, summary, [f"Not there: {paths(obstacle.nodes)}."], fix)
+        evidence = [f"This system lacks {paths(obstacle.nodes)}."]
+        yield _finding(snapshot, obstacle, summary, evidence, fix)
 
 
 @check("compute-node-refuses", "kernel", "/dev/kfd exists, and the kernel refuses to open it.")

@@ -180,7 +180,7 @@ def exclusive_compute_mode(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             severity="error" if closed or trial else "warning",
             confidence="certain" if closed else "likely",
-            summary=f"{name} admits no process" if closed else f"another process has {name} alone",
+            summary=f"no process may use {name}" if closed else f"another process has {name} alone",
             evidence=(f"Its compute mode is {'prohibited' if closed else 'exclusive'}.",),
             fix=nvidia.default_compute_mode(snapshot, gpu, otherwise),
             scope=system_facts.scope([gpu], "cuda", "opencl"),

@@ -28,13 +28,13 @@ def one_driver_fails(snapshot: Snapshot) -> Iterator[Finding]:
         text = "Update or remove the driver that fails."
         if backend in PROGRAMS:
             select = f"`gpudoctor select --for {PROGRAMS[backend]}`"
-            text += f" Until then, {select} pins a program to one that works."
+            text += f" Until then, {select} steers a program to one that works."
         yield Finding(
             severity="warning",
             summary=f"the {TITLES[backend]} driver {driver} cannot compute on {names(devices)}",
             evidence=(
                 sentence(f"It gave: {trial.message or trial.outcome}"),
-                f"{working} computes there, but a program may take either.",
+                f"The other driver, {working}, computes there, but a program may take either.",
             ),
             details=tuple(trial.output.splitlines()[-10:]),
             fix=Fix(text=text),

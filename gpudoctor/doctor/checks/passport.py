@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.catalogue import check
 from gpudoctor.doctor.queries.words import listing, sentence
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.finding import Finding, Fix
 from gpudoctor.model.passport import Measurement
 from gpudoctor.model.quoting import posix_quote
@@ -32,7 +34,7 @@ def passport_stale(snapshot: Snapshot) -> Iterator[Finding]:
     )
 
 
-@check("passport-holds-failure", "speed", "A route failed or hung when it was last measured.")
+@check("passport-holds-failure", "speed", "A backend failed or hung when it was last measured.")
 def passport_holds_failure(snapshot: Snapshot) -> Iterator[Finding]:
     """The passport loads a card far harder than a trial does, so it may be all that saw a fault."""
     for run in _runs_on_gpus(snapshot):
@@ -44,7 +46,7 @@ def passport_holds_failure(snapshot: Snapshot) -> Iterator[Finding]:
         others = [other for other in _runs_on_gpus(snapshot) if other.device == run.device]
         if run.backend == "gl" and any(other.metrics for other in others if other != run):
             continue  # no program needs GL beside a route that works
-        evidence = [sentence(f"the passport has: {error}")]
+        evidence = [sentence(f"`gpudoctor passport` recorded: {error}")]
         if trial:
             meaning = "as it did not then" if cured else "which is far lighter work"
             evidence.append(f"It has just passed a small computation, {meaning}.")
@@ -68,4 +70,4 @@ def _runs_on_gpus(snapshot: Snapshot) -> list[Measurement]:
 
 
 def _route(snapshot: Snapshot, run: Measurement) -> str:
-    return f"{run.backend} on {snapshot.label(run.device)}"
+    return f"{TITLES[run.backend]} on {name_or_number(snapshot, run.device)}"

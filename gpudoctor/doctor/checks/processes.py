@@ -13,6 +13,7 @@ from gpudoctor.doctor.queries import device_nodes, processes, sandbox, system_fa
 from gpudoctor.doctor.queries.failures import PROCESS
 from gpudoctor.doctor.queries.processes import subject, without_gpu
 from gpudoctor.doctor.queries.words import listing, names, sentence
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.finding import Confidence, Finding, Fix
 from gpudoctor.model.process import EVERYTHING, Cure, Process
 from gpudoctor.model.quoting import posix_quote
@@ -201,7 +202,7 @@ def process_uses_gpu(snapshot: Snapshot) -> Iterator[Finding]:
     log = process.log
     if process.usage.used_gpu:
         used = [
-            snapshot.label(use.device)
+            name_or_number(snapshot, use.device)
             + (f" ({format_size(use.peak_memory_bytes)})" if use.peak_memory_bytes else "")
             for use in process.usage.gpus
             if snapshot.device(use.device)

@@ -162,7 +162,7 @@ def gpu_arch_absent_from_wheel(snapshot: Snapshot) -> Iterator[Finding]:
             ),
             fix=Fix(text="Replace it with NVIDIA's build for your release of JetPack.")
             if jetson
-            else python_packages.replace(framework, "Replace it with a build that has.", "cuda"),
+            else python_packages.replace(framework, "Install a build for this GPU.", "cuda"),
             scope=framework.scope(),
         )
 

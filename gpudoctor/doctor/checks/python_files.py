@@ -74,7 +74,7 @@ def _two_cudas(framework: Framework) -> Iterator[Finding]:
                 fix=python_packages.restore(
                     framework,
                     [package],
-                    "Restore it, and keep what needs the other in its own venv.",
+                    "Reinstall it. Whatever needs the other package belongs in its own venv.",
                 ),
                 scope=framework.scope(importing=True),
             )

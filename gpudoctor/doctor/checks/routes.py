@@ -6,7 +6,7 @@ from gpudoctor.backends.table import COMPUTE_BACKEND, TITLES
 from gpudoctor.doctor.catalogue import check
 from gpudoctor.doctor.fixes.unknown_cause import leave_out_gl, no_cause
 from gpudoctor.doctor.queries import loader_drivers, loaders, proof, route_status
-from gpudoctor.doctor.queries.words import names, sentence
+from gpudoctor.doctor.queries.words import listing, names, sentence
 from gpudoctor.model import other_drivers
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.device import Device
@@ -72,6 +72,7 @@ def gpu_not_listed(snapshot: Snapshot) -> Iterator[Finding]:
         if gpus and not route_status.broken(snapshot, backend):
             route = gpus[0].route(backend)
             why = route.reason.message if route and route.reason else "it gives no reason"
+            why = why.removeprefix("the driver lists no device: ")  # the summary says as much
             install = "Install the NVIDIA driver's compute libraries, which bring libcuda."
             yield Finding(
                 severity="warning" if absent or backend != "cuda" else "error",
@@ -81,7 +82,7 @@ def gpu_not_listed(snapshot: Snapshot) -> Iterator[Finding]:
             )
 
 
-@check("route-cannot-compute", "routes", "A route is listed, and fails a small computation.")
+@check("route-cannot-compute", "routes", "A listed device fails a small computation.")
 def route_cannot_compute(snapshot: Snapshot) -> Iterator[Finding]:
     for backend in route_status.backends(snapshot):
         failed = route_status.failed_trials(snapshot, backend)
@@ -92,7 +93,8 @@ def route_cannot_compute(snapshot: Snapshot) -> Iterator[Finding]:
                 any(_vendors_backend(device) == backend for device in devices)
                 and not trial.transient
             )
-            step = f"In {trial.step}: " if trial.step and trial.outcome == "failed" else ""
+            unnamed = trial.step and trial.step not in (message or "")
+            step = f"In {trial.step}: " if unnamed and trial.outcome == "failed" else ""
             yield Finding(
                 severity="error" if own or trial.outcome != "failed" else "warning",
                 summary=f"{TITLES[backend]} lists {names(devices)}, but cannot compute there",
@@ -116,11 +118,13 @@ def gpu_unusable(snapshot: Snapshot) -> Iterator[Finding]:
         spare = another_works and gpu.type != "discrete"
         if not route_status.is_reached(snapshot, gpu) and not transient and not spare:
             reasons = [(route.backend, route.reason) for route in gpu.routes]
+            absent = [TITLES[api] for api, why in reasons if why and why.kind == "driver-not-found"]
+            install = Fix(text=f"Install {listing(absent, 'or')}, or this card's Vulkan driver.")
             yield Finding(
                 severity="error",
                 summary=f"{gpu.name} cannot be used through any backend",
                 evidence=tuple(f"{TITLES[api]}: {why.message}." for api, why in reasons if why),
-                fix=no_cause(snapshot),
+                fix=install if absent and len(absent) == len(reasons) else no_cause(snapshot),
                 scope=Scope(devices=(gpu.id,)),
             )
 

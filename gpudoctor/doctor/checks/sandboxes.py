@@ -195,7 +195,7 @@ def sandbox_can_give_gpu(snapshot: Snapshot) -> Iterator[Finding]:
     inside = Fix(next="Nothing was started in it. To test that, run gpudoctor inside.")
     if place == "flatpak" and found.flatpak:
         if not any(any(fault.find(snapshot)) for fault in checks):
-            summary = f"Flatpak's files lack no driver for its {counted(found.flatpak.apps, 'app')}"
+            summary = f"Flatpak has the GPU drivers for its {counted(found.flatpak.apps, 'app')}"
             yield Finding(severity="info", summary=summary, fix=inside)
     elif place == "snap" and found.snaps and not found.snaps.denied:
         summary = f"the opengl interface is connected for {counted(found.snaps.connected, 'snap')}"

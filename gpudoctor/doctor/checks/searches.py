@@ -47,8 +47,8 @@ def limit_breaks_program(snapshot: Snapshot) -> Iterator[Finding]:
                 summary=f"{searches.title(limit)} breaks {victims}",
                 evidence=(
                     *_last_words(failed),
-                    f"It limits {LIMITS[limit.name].what}, and the failure is of that kind.",
-                    "It is a hard limit, which this process may not raise, so that was not tried.",
+                    f"That limits {LIMITS[limit.name].what}, and the error is a lack of it.",
+                    "It is a hard limit, which this process may not raise, so no fix was tried.",
                 ),
                 confidence="likely",
                 fix=Fix(text=text),

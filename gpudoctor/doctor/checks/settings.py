@@ -58,7 +58,7 @@ def joint_library_path(snapshot: Snapshot) -> Iterator[Change]:
         yield Change(kind="joint", subject="LD_LIBRARY_PATH", backend=backend, env=env)
 
 
-@check("variable-breaks-route", "masks", "A route comes back without some variable.")
+@check("variable-breaks-route", "masks", "A backend works again once some variable is unset.")
 def variable_breaks_route(snapshot: Snapshot) -> Iterator[Finding]:
     for alike in _proven(snapshot, "unset", "unset-several", "extend"):
         change = alike[0].change
@@ -66,7 +66,7 @@ def variable_breaks_route(snapshot: Snapshot) -> Iterator[Finding]:
         switches = loaders.layers_off(snapshot, "vulkan")
         blamed = [name for name in change.env if name in known or name not in switches]
         values = [f"{name}={posix_quote(snapshot.environment[name])}" for name in known]
-        evidence = [f"Set: {' '.join(values)}"] if values else []
+        evidence = [f"The environment has {' '.join(values)}"] if values else []
         text = "Unset them." if blamed[1:] else "Unset it, or correct its value."
         if change.kind == "extend":
             text = "Put the system's folders back in it."
@@ -85,7 +85,7 @@ def variable_breaks_route(snapshot: Snapshot) -> Iterator[Finding]:
 @check(
     "library-shadows-system",
     "masks",
-    "A route comes back without one entry of a library path, or with the system's library.",
+    "A backend works again without one folder of a library path, or with the system's library.",
 )
 def library_shadows_system(snapshot: Snapshot) -> Iterator[Finding]:
     facts = loaders.facts(snapshot)

@@ -36,7 +36,7 @@ def step_failed(snapshot: Snapshot) -> Iterator[Finding]:
             fix=Fix(
                 next="On a slow machine, raise --timeout."
                 if slow
-                else "Its own output and its libraries, which -v shows, may say more."
+                else "-v shows what it printed, and the libraries that it loaded."
             ),
             explains=(step.id,),
         )

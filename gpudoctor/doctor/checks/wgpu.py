@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpudoctor.backends.gl import old_gl
 from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.catalogue import check
 from gpudoctor.doctor.fixes import remedies
@@ -54,7 +55,7 @@ def gl_cannot_compute(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding(
                 severity=needs.severity(snapshot, [gpu], "gl"),
                 summary=f"wgpu lists {gpu.name} through GL, but cannot compute there",
-                evidence=(f"It is given {route_status.old_gl(route)}, with no compute shaders.",),
+                evidence=(f"It is given {old_gl(route)}, with no compute shaders.",),
                 details=(trial.message or "",),
                 fix=Fix(text="Use another backend. This matters only if a program needs GL."),
             )

@@ -35,7 +35,7 @@ def frame_not_presented(snapshot: Snapshot) -> Iterator[Finding]:
 def _not_presented(snapshot: Snapshot, display: Display, frame: Frame) -> Finding:
     cure, shown = window.cure(snapshot, frame), window.presenting(snapshot, display)
     spare = frame.software and any(not other.software for other in shown)
-    evidence = [f"Seen: {sentence(frame.message or frame.result)}"]
+    evidence = [f"The attempt ended: {sentence(frame.message or frame.result)}"]
     severity: Severity = "error"
     if cure and not cure.env:
         evidence.append("A second attempt, with nothing changed, worked.")
@@ -206,7 +206,7 @@ def _fix_from(snapshot: Snapshot, cure: Retry) -> Fix:
     text = {
         "offload": "Set this for the programs that need the GPU.",
         "copy": "Have Mesa draw on the GPU, and copy each frame to the display.",
-        "without": "Make this change, where your shell or the program's launcher starts.",
+        "without": "Make this change in your shell's profile, or in the program's launcher.",
     }[cure.kind]
     tried = f"{window.api(cure.frame)} then presents from {window.name_of(snapshot, cure.frame)}"
     return remedies.fix(snapshot, text, env=cure.env, tried=tried)

@@ -78,7 +78,10 @@ def wsl_linux_driver_shadows_host(snapshot: Snapshot) -> Iterator[Finding]:
     evidence = [f"{name} resolves to {path}." for name, path in native.items()]
     if not broken:
         evidence.append("Only programs that open it by that name fail, such as Numba.")
-    text = "Put Windows' folder first. Removing the Linux driver may take the CUDA toolkit with it."
+    text = (
+        "Put the folder of Windows' driver first on the library path. "
+        "Removing the Linux driver instead may take the CUDA toolkit with it."
+    )
     tried = proof.outcome(cure) if cure else None
     yield Finding(
         severity="error" if broken else "warning",

@@ -77,7 +77,7 @@ def _candidates(host: Host) -> Iterator[tuple[str, str]]:
 
 def _objection(python: str, source: str, may_use_project: bool) -> str | None:
     if source == PROJECT and not may_use_project:
-        return "a project's Python is started only for --for, and never under --passive"
+        return "that takes --for PROGRAM without --passive, or --python"
     if source == PROJECT and (unsafe := project_python.why_unsafe(python)):
         return unsafe
     return "it holds only gpudoctor" if holds_only_gpudoctor(python) else None

@@ -8,6 +8,8 @@ from gpudoctor.model.experiment import CONTROL
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.snapshot import Snapshot
 
+ASK = "To ask for help, make a report with `--format markdown`."
+
 
 def no_cause(snapshot: Snapshot, backend: Backend | None = None) -> Fix:
     if proof.worked_unchanged(snapshot, backend):
@@ -16,7 +18,7 @@ def no_cause(snapshot: Snapshot, backend: Backend | None = None) -> Fix:
     experiments = proof.tried(snapshot, backend=backend)
     count = sum(experiment.change.kind != CONTROL for experiment in experiments)
     tried = f" in {counted(count, 'experiment')}" if count else ""
-    return Fix(next=f"No cause was found{tried}. `--format markdown` makes a report to share.")
+    return Fix(next=f"No cause was found{tried}. {ASK}")
 
 
 def leave_out_gl(snapshot: Snapshot) -> Fix:

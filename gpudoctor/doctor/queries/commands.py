@@ -23,4 +23,4 @@ def gpu_use(snapshot: Snapshot, usage: Usage) -> str:
         return "it used no GPU"
     gpus = names(filter(None, (snapshot.device(use.device) for use in usage.gpus))) or "a GPU"
     most = max((use.peak_memory_bytes or 0 for use in usage.gpus), default=0)
-    return f"it used {gpus}" + (f", and up to {format_size(most)} there" if most else "")
+    return f"it used {gpus}" + (f" (up to {format_size(most)})" if most else "")

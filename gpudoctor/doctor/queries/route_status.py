@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from gpudoctor.backends.gl import old_gl
 from gpudoctor.backends.masks import MASKS
 from gpudoctor.backends.table import COMPUTE_BACKEND, DESCRIPTORS
 from gpudoctor.doctor.queries import system_facts
@@ -124,18 +125,6 @@ def any_trial_failed(snapshot: Snapshot, backend: Backend | None) -> bool:
 def lacks_compute_shaders(route: Route, trial: Trial) -> bool:
     """Tell whether a trial failed because its GL is too old for compute shaders."""
     return trial.outcome == "failed" and old_gl(route) is not None
-
-
-def old_gl(route: Route) -> str | None:
-    """Name a GL route's version, if it predates the compute shaders of GL 4.3 and GL ES 3.1.
-
-    wgpu asks for GL 3.3. Mesa then gives its newest version, and NVIDIA's driver just that.
-    """
-    found = re.search(r"(ES )?(\d+)\.(\d+)", route.detail or route.driver or "")
-    if route.backend != "gl" or not found:
-        return None
-    needed = (3, 1) if found[1] else (4, 3)
-    return f"GL {found[0]}" if (int(found[2]), int(found[3])) < needed else None
 
 
 def is_noncompliant(gpu: Device) -> bool:

@@ -150,7 +150,7 @@ def not_tested(snapshot: Snapshot) -> Iterator[str]:
         elif display.state == "no-library":
             yield f"{where} ({display.message})"
         elif display.state == "answers" and not frames:
-            yield f"{where} (no graphics route could be tried)"
+            yield f"{where} (no graphics API could be tried)"
         skipped = [frame for frame in frames if frame.result == "not-tested"]
         for why, alike in groupby(skipped, lambda frame: frame.message):
             yield f"{where} through {listing(dict.fromkeys(map(api, alike)))} ({why})"

@@ -96,7 +96,10 @@ def _load(file: Path) -> Loaded:
     latest = max(measurement.date for measurement in passport.measurements)
     date = None if latest == UNDATED else latest
     node = Node(name="", path=str(file), host=passport.host, machine=passport.machine, date=date)
-    return Loaded(node, [_reduced(measurement) for measurement in newest(passport.measurements)])
+    measurements = [_reduced(measurement) for measurement in newest(passport.measurements)]
+    by_date = sorted(measurements, key=lambda measurement: measurement.date)
+    cards = {measurement.device: measurement.card for measurement in by_date if measurement.card}
+    return Loaded(replace(node, cards=cards), measurements)
 
 
 def _reduced(measurement: Measurement) -> Measurement:

@@ -91,8 +91,8 @@ def _runs_left(lanes: Sequence[Lane], runs: int) -> int:
 def _plan(field: Field, lanes: Sequence[Lane], runs: int) -> str:
     count = sum(not lane.entrant.refusal for lane in lanes)
     more = " more" if any(lane.laps for lane in lanes) else ""
-    routes = f"each of {count} routes" if count > 1 else "the only route"
-    plan = f"up to {_runs_left(lanes, runs)}{more} runs: a warm-up and {runs} on {routes}"
+    where = f"each of {count} candidates" if count > 1 else "the only candidate"
+    plan = f"up to {_runs_left(lanes, runs)}{more} runs: a warm-up and {runs} on {where}"
     return f"{plan}; {field.hint}" if field.hint else plan
 
 

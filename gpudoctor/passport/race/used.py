@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpudoctor.model.backends import Backend
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.command import Usage
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.snapshot import Snapshot
@@ -31,7 +32,7 @@ def judge(
     usage = _without_listings(usage, device)
     if usage.used_gpu:
         places = [gpu.device for gpu in usage.gpus]
-        where = snapshot.label(*places) if places else "a GPU"
+        where = name_or_number(snapshot, *places) if places else "a GPU"
         if not device.is_gpu or set(places) - {device.id}:
             return Used(False, f"it ran on {where}")
         alone = bool(places) or sum(bool(gpu.route(route.backend)) for gpu in snapshot.gpus) == 1
