@@ -33,6 +33,8 @@ _listed: dict[str, tuple[list[Any], list[str]]] = {}  # wgpu allows one instance
 
 def import_quickly() -> None:
     """Import wgpu's native backend without the wait for cffi to parse its header."""
+    import wgpu
+
     if os.environ.get("WGPU_LIB_PATH"):  # cffi's own class has more ways to find a library
         return
     import cffi
