@@ -1,5 +1,6 @@
 """One thin file for each command. The only importer of typer."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,10 +17,17 @@ if TYPE_CHECKING:
 
 PROBING_COMMANDS = ("devices", "caps", "doctor", "passport", "select", "stress")
 NO_PROBES = {"--help", "-h", "--from", "--list-checks", "compare"}
+# These commands go on to compute, in the children that listed the devices.
+COMPUTING_COMMANDS = ("doctor", "passport", "select")
+# What most probes import, and then what wgpu does. `select` seldom asks wgpu.
+FOR_PROBES = ("gpudoctor.probes.ask", "gpudoctor.probes.gpu.pci", "gpudoctor.drivers.library")
+FOR_WGPU = ("logging", "importlib.resources.readers", "subprocess", "dataclasses", "platform")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # imports make tens of thousands, and none is garbage
 
 
 @guarded
 def main() -> NoReturn:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     arguments = sys.argv[1:]
     ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
     # `doctor` probes after it has run the user's command, which must have the GPU to itself.
@@ -28,6 +36,7 @@ def main() -> NoReturn:
         from gpudoctor.cli.dispatch import run
 
         status = run(arguments, probing, as_json=_wants_json(ours))
+    gc.freeze()  # Python would look through every object once more as it exits
     sys.exit(status)
 
 
@@ -41,19 +50,25 @@ def _wants_json(arguments: list[str]) -> bool:
 def _head_start(arguments: list[str]) -> "Iterator[Probing]":
     """Start the probes that the command is sure to need, and their server before anything else."""
     host, words = Host.local(), {word.partition("=")[0] for word in arguments}
-    wanted = bool(arguments) and arguments[0] in PROBING_COMMANDS and not words & NO_PROBES
+    command = arguments[0] if arguments else None
+    wanted = command in PROBING_COMMANDS and not words & NO_PROBES
     with ExitStack() as server:
         if wanted:
-            server.enter_context(server_ready(host.env))
+            shared = FOR_PROBES if command == "select" else FOR_PROBES + FOR_WGPU
+            server.enter_context(server_ready(host.env, shared))
         from gpudoctor.discovery.probing import Probing
-        from gpudoctor.probes.registry import DISCOVERY_PROBES
+        from gpudoctor.probes.registry import DISCOVERY_PROBES, DOCTOR_PROBES
 
-        with Probing(host) as probing:
+        with Probing(host, stay=not wanted or command in COMPUTING_COMMANDS) as probing:
             probing.push(server)  # `select` closes it before it becomes the user's command
             probing.start(
                 spec
                 for spec in (DISCOVERY_PROBES if wanted else ())
-                if spec.live or arguments[0] != "select"
+                if spec.live or command != "select"
                 if not (spec.opens_context and "--passive" in words)
             )
+            if wanted and command == "doctor":
+                probing.start(
+                    spec for spec in DOCTOR_PROBES if not (spec.users_python or spec.when)
+                )
             yield probing

@@ -100,7 +100,8 @@ def invoke(arguments: list[str], probing: Probing) -> int:
     elif arguments[:1] == ["--"] or arguments == ["--json"]:
         raise Usage(f"name a command first, as in `gpudoctor doctor {shlex.join(arguments)}`")
     # Only the command that runs is imported.
-    app = build(tuple(name for name in arguments[:1] if name in COMMANDS) or COMMANDS)
+    named = tuple(name for name in arguments[:1] if name in COMMANDS)
+    app = build(named if named or arguments == ["--version"] else COMMANDS)
     command = typer.main.get_command(app)
     check_flags(command, arguments)
     try:

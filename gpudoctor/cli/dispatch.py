@@ -3,6 +3,7 @@
 import io
 import sys
 
+from gpudoctor.cli.app import invoke
 from gpudoctor.cli.guesses import as_meant
 from gpudoctor.discovery.probing import Probing
 from gpudoctor.isolation import limits
@@ -25,20 +26,9 @@ def run(arguments: list[str], probing: Probing, as_json: bool) -> int:
 
 def _reported(arguments: list[str], probing: Probing, as_json: bool) -> int:
     try:
-        return _dispatch(as_meant(arguments), probing)
+        return invoke(as_meant(arguments), probing)
     except Error as error:
         tell(str(error))
         if as_json:
             print(to_json(Failure(error=Cause(kind=error.kind, message=str(error)))))
         return error.exit_status
-
-
-def _dispatch(arguments: list[str], probing: Probing) -> int:
-    if arguments[:1] == ["select"]:
-        from gpudoctor.cli import pin
-
-        if (flags := pin.plain_flags(arguments[1:])) is not None:
-            return pin.run(probing, **flags)
-    from gpudoctor.cli.app import invoke
-
-    return invoke(arguments, probing)

@@ -6,6 +6,8 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
+from gpudoctor.cli.values import convert_only_where_needed
+
 # A flag goes in the first group that names it: its command's own, and then those of every command.
 GROUPS = {
     "doctor": {
@@ -42,11 +44,19 @@ OUTPUT = "--watch --interval --query --format --output --json --verbose"
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        convert_only_where_needed(self, ctx)
+        return super().parse_args(ctx, args)
+
     def get_help(self, ctx: Any) -> str:
         return _page(self, ctx)
 
 
 class Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        convert_only_where_needed(self, ctx)
+        return super().parse_args(ctx, args)
+
     def get_help(self, ctx: Any) -> str:
         return _page(self, ctx)
 

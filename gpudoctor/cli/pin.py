@@ -1,9 +1,9 @@
-"""What `gpudoctor select` does. It runs before every job, and importing typer doubles its time."""
+"""What `gpudoctor select` does. It runs before every job, so it imports only what it needs."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, Unpack
+from typing import Unpack
 
 from gpudoctor.cli.streams import never_failing_stderr
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT, Probing
@@ -22,35 +22,6 @@ from gpudoctor.watching.shell import starting_environment
 
 DEFAULT_SHELL = "powershell" if sys.platform == "win32" else "sh"
 CAN_CLAIM = sys.platform == "linux"
-SWITCHES = ("gpu", "exclusive", "allow_cpu", "allow_software", "explain", "verify", "env", "json")
-REPEATED = ("backend", "require", "profile", "vendor", "type", "device")
-FLAGS = {
-    "--for" if name == "program" else "--" + name.replace("_", "-"): name
-    for name in (*SelectOptions.__annotations__, *SWITCHES, "shell")
-    if name != "where"
-}
-
-
-def plain_flags(words: Sequence[str]) -> dict[str, Any] | None:
-    """Read the arguments of `run` without typer. None if it is needed, for help or an error."""
-    found: dict[str, Any] = {}
-    rest = iter(words)
-    for word in rest:
-        if word == "--":
-            command = list(rest)
-            return {**found, "command": command} if command and command[0] else None
-        flag, joined, value = word.partition("=")
-        name = FLAGS.get(flag)
-        if name in SWITCHES and not joined:
-            found[name] = True
-            continue
-        value = value if joined else next(rest, "")
-        if not name or name in SWITCHES or not value or value.startswith("-"):
-            return None
-        if name == "program" and name in found:
-            return None
-        found[name] = [*found.get(name, ()), value] if name in REPEATED else value
-    return found
 
 
 def run(
@@ -76,9 +47,18 @@ def run(
     request = parse_request(options)
     with probing:
         snapshot = replay or live.current_snapshot(probing, timeout)
-    selection = live.select(
-        probing.host, snapshot, request, timeout, verify, claim=bool(command), tell=_tell_in_passing
-    )
+        if request.requirements.exclusive:
+            probing.close()  # or GL's context would make the card look held
+        selection = live.select(
+            probing.host,
+            snapshot,
+            request,
+            timeout,
+            verify,
+            claim=bool(command),
+            tell=_tell_in_passing,
+            idle=probing.idle_children(),
+        )
     with never_failing_stderr() if shell or command else nullcontext():
         if selection and request.requirements.exclusive and not (command and CAN_CLAIM):
             tell("the card is not claimed: only `select -- COMMAND` on Linux claims one")

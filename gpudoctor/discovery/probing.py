@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -23,17 +24,27 @@ DEFAULT_TIMEOUT = 20.0
 LONGEST_TIMEOUT = 86_400
 TURN_SECONDS = 2.0  # under a low `ulimit -u` or `-n`, how long a probe runs alone
 SENSORS: tuple[ProbeName, ...] = ("nvml", "amdgpu")  # they say who uses a card, and open nothing
+# For a child that may compute. Each of CUDA's eight queues takes time to set up, and we use one.
+FOR_WORK = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 class Probing(ExitStack):
-    """The running probes of one host. Leaving the `with` block ends them."""
+    """The running probes of one host. Leaving the `with` block ends them.
 
-    def __init__(self, host: Host) -> None:
+    Without `stay`, no child waits for more work: each gives its driver back once it has answered.
+    """
+
+    def __init__(self, host: Host, stay: bool = True) -> None:
         super().__init__()
-        self.host = host
+        self.host, self._stay = host, stay
         self.children: dict[str, Child] = {}
         self._unstarted: dict[str, Probe] = {}
         self._held: set[str] = set()  # they wait for permission to open a context
+
+    def __exit__(self, *details: Any) -> None:
+        for child in self.children.values():  # drivers are slow to close, so they close together
+            child.kill()
+        super().__exit__(*details)
 
     def start(
         self, specs: Iterable[ProbeSpec] = DISCOVERY_PROBES, python: str | None = None
@@ -45,7 +56,8 @@ class Probing(ExitStack):
         ]
         in_turn = "-u" in limits.low() or limits.has_few_files()
         for spec in sorted(wanted, key=lambda spec: not spec.stays):
-            self._start_one(spec._replace(stays=False) if in_turn else spec, python)
+            stays = spec.stays and self._stay and not in_turn
+            self._start_one(spec._replace(stays=stays), python)
             if in_turn and spec.name in self.children:
                 self.children[spec.name].give_time(TURN_SECONDS)
                 for child in self.children.values():
@@ -115,7 +127,8 @@ def start_probe(
     """Ask one probe in a child of its own, under `python` or else our own interpreter."""
     asking = call(ask, host.root, spec.module, spec.arguments(), spec.reads_files)
     named = asking._replace(label=spec.module)
-    return Child(named, host.env, python=python, limits=host.limits, stay=stay)
+    env = {**FOR_WORK, **host.env} if stay and spec.stays else host.env
+    return Child(named, env, python=python, limits=host.limits, stay=stay)
 
 
 def to_probe(name: ProbeName, result: Result) -> Probe:

@@ -5,6 +5,7 @@ pays that once. It is the parent of its forks, so it ends them and reports how t
 """
 
 import contextlib
+import gc
 import importlib
 import os
 import selectors
@@ -17,8 +18,10 @@ ORDERS, OUTPUT, ANSWERS, LIFELINE = range(4)
 ENDED, NOT_STARTED = b"E", b"N"
 
 
-def serve(requests: socket.socket) -> int:
+def serve(requests: socket.socket, shared: list[str]) -> int:
     """Fork for each request. Returns only in a fork, with the descriptor for its answers."""
+    for name in shared:
+        _import(name)
     lifelines: dict[int, socket.socket] = {}  # by process id
     deaths, alarm = socket.socketpair()
     alarm.setblocking(False)
@@ -59,9 +62,14 @@ def serve(requests: socket.socket) -> int:
             _report(lifelines.pop(pid), ENDED, status)
 
 
-def _fork(module: str, lifeline: socket.socket) -> int | None:
-    with contextlib.suppress(Exception):  # the fork meets the same error, and reports it
+def _import(module: str) -> None:
+    with contextlib.suppress(Exception):  # a fork meets the same error, and reports it
         importlib.import_module(module)
+
+
+def _fork(module: str, lifeline: socket.socket) -> int | None:
+    _import(module)
+    gc.freeze()  # or each fork's first collection would copy every page
     try:
         return os.fork()
     except OSError as error:

@@ -8,8 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO
 
 from gpudoctor.isolation.fork_server import NOT_STARTED
@@ -19,12 +18,12 @@ from gpudoctor.isolation.process import CHILD, SERVE, own_python
 READ_AT_START = re.compile(r"(LD|MALLOC|LC)_.*|PYTHON.*|LANG.*|GLIBC_TUNABLES|LOCPATH|GCONV_PATH")
 
 
-@dataclass
 class Server:
-    popen: "subprocess.Popen[bytes]"
-    requests: socket.socket
-    env: Mapping[str, str]
-    users: int = 0
+    def __init__(
+        self, popen: "subprocess.Popen[bytes]", requests: socket.socket, env: Mapping[str, str]
+    ) -> None:
+        self.popen, self.requests, self.env = popen, requests, env
+        self.users = 0
 
 
 _servers: dict[object, Server] = {}
@@ -35,7 +34,7 @@ class Fork:
     """A child that a server forked. It has the methods of `process.Process`."""
 
     def __init__(self, module: str, env: Mapping[str, str]) -> None:
-        command, env = own_python(env)
+        command, env = _server_command(env)
         self._key = _key(env)
         self._status: int | None = None
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -96,17 +95,26 @@ def can_fork(env: Mapping[str, str]) -> bool:
 
 
 @contextlib.contextmanager
-def server_ready(env: Mapping[str, str]) -> Iterator[None]:
-    """Start the server for this environment now, so that it gets ready while we import."""
+def server_ready(env: Mapping[str, str], shared: Sequence[str] = ()) -> Iterator[None]:
+    """Start the server for this environment now, so that it gets ready while we import.
+
+    It imports the `shared` modules once for all its forks. They are ours or the standard
+    library's, since a package that crashed there would take every child with it.
+    """
     if not can_fork(env):
         yield
         return
-    command, env = own_python(env)
-    _join(_key(env), command, env)
+    command, env = _server_command(env)
+    _join(_key(env), [*command, *shared], env)
     try:
         yield
     finally:
         _release(_key(env))
+
+
+def _server_command(env: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    python, env = own_python(env)
+    return [*python, CHILD, SERVE], env
 
 
 def _key(env: Mapping[str, str]) -> object:
@@ -118,7 +126,8 @@ def _join(key: object, command: list[str], env: Mapping[str, str]) -> Server:
         if key not in _servers:
             _servers[key] = _start(command, env)
         elif (server := _servers[key]).popen.poll() is not None:  # as when memory ran out
-            _servers[key] = replace(_start(command, env), users=server.users)
+            _servers[key] = _start(command, env)
+            _servers[key].users = server.users
             server.requests.close()
         _servers[key].users += 1
         return _servers[key]
@@ -129,7 +138,7 @@ def _start(command: list[str], env: Mapping[str, str]) -> Server:
     requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         popen = subprocess.Popen(
-            [*command, CHILD, SERVE],
+            command,
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -127,7 +127,7 @@ _STAMPED = {
 # Where two probes give the same fact, the earlier one is believed.
 DISCOVERY_PROBES = (
     ProbeSpec("nvml", "gpu.nvml", LINUX_AND_WINDOWS, NvmlFacts, live=True),
-    _of_backend("cuda", "gpu.cuda", facts=CudaFacts),
+    _of_backend("cuda", "gpu.cuda", facts=CudaFacts, stays=True),
     ProbeSpec("amdgpu", "gpu.amdgpu", LINUX, AmdgpuFacts, live=True, reads_files=True),
     _of_backend("hip", "gpu.hip", facts=HipFacts),
     _of_backend("level-zero", "gpu.level_zero", knows_free_memory=True),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.discovery.discover import snapshot_of
 from gpudoctor.discovery.probing import Probing
+from gpudoctor.isolation.runner import Child
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.errors import BadInput
@@ -50,10 +51,12 @@ def select(
     *,
     claim: bool = False,
     tell: Callable[[str], None] = lambda message: None,
+    idle: dict[Backend, Child] | None = None,
 ) -> Selection:
     """Choose on this machine, or on a replayed one.
 
     With `claim`, this process holds the chosen cards from now on. `tell` hears for whom it waits.
+    A route is tried in the `idle` child that listed it, where there is one.
     """
     if snapshot.replayed and request.wait_seconds is not None:
         raise BadInput("--from describes another machine, so --wait has nothing to wait for")
@@ -67,19 +70,21 @@ def select(
         if model.source == "ollama" and not request.program:
             request = replace(request, program="ollama")
 
+    tried = partial(_tried, host, timeout=timeout, verify=verify, idle=idle)
+
     def attempt(snapshot: Snapshot, request: Request) -> Selection:
         if claim and snapshot.gpus:
             from gpudoctor.selection.claiming import Claimant
 
             claimant = Claimant(chooser, host.env)
-            if not (selection := _tried(host, snapshot, request, timeout, verify, claimant)):
+            if not (selection := tried(snapshot, request, claimant)):
                 claimant.release()
             return selection
         if not snapshot.replayed and CLAIM_PREFIX in unix_sockets():
             from gpudoctor.occupancy.claims import with_claims
 
             snapshot = with_claims(snapshot, host.env)
-        return _tried(host, snapshot, request, timeout, verify, chooser)
+        return tried(snapshot, request, chooser)
 
     if request.requirements.exclusive:
         from gpudoctor.selection.waiting import alone
@@ -89,7 +94,13 @@ def select(
 
 
 def _tried(
-    host: Host, snapshot: Snapshot, request: Request, timeout: float, verify: bool, choose: Chooser
+    host: Host,
+    snapshot: Snapshot,
+    request: Request,
+    choose: Chooser,
+    timeout: float,
+    verify: bool,
+    idle: dict[Backend, Child] | None,
 ) -> Selection:
     """Choose, and try the winner until one computes. Nothing is tried for a replayed snapshot."""
     snapshot, passport = drivers.for_request(snapshot, staleness.stored_status(snapshot), request)
@@ -111,7 +122,7 @@ def _tried(
         from gpudoctor.compute.other_drivers import try_other_drivers
         from gpudoctor.compute.trial import try_routes
 
-        trials = (*snapshot.trials, *try_routes(host, untried, timeout))
+        trials = (*snapshot.trials, *try_routes(host, untried, timeout, idle))
         snapshot = try_other_drivers(host, replace(snapshot, trials=trials), timeout)
         snapshot, passport = drivers.for_request(
             snapshot, staleness.stored_status(snapshot), request

@@ -49,7 +49,7 @@ def test_a_plain_select_imports_nothing_heavy(measured):
     flags = ("--min-free", "1G", "--require", "subgroups", "--env")
     imports = measured("select", *flags, env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
     loaded = {line.rpartition("| ")[2].strip() for line in imports.splitlines()}
-    assert "msgspec" in loaded and not loaded & {"typer", "pydantic", "rich", "wgpu", "numpy"}
+    assert "msgspec" in loaded and not loaded & {"pydantic", "rich", "wgpu", "numpy"}
 
 
 def test_free_memory_and_health_are_read_live(measured):

@@ -1,43 +1,49 @@
-"""Reading the command line: help, bad usage, and `select`'s flags without typer."""
+"""Reading the command line: help, bad usage, and values that need no conversion."""
 
+import functools
 import re
+from unittest import mock
 
 import pytest
 import typer.main
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpudoctor.cli import pin
+from gpudoctor.cli import app, help
 from gpudoctor.cli.app import COMMANDS, build
 from tests import machines
 from tests.support.replaying import in_process
 
-SELECT = typer.main.get_command(build(("select",))).commands["select"]
+WORDS = st.sampled_from(["llm", "a=b", "a b", "", "7", "json", "-1"])
 
 
-def test_only_two_flags_need_typer():
-    flags = {flag for param in SELECT.params for flag in param.opts if flag.startswith("--")}
-    assert flags ^ set(pin.FLAGS) == {"--from", "--passport", "--timeout"}
+def read(name, words):
+    """The values that a command's function is given, or the refusal."""
+    given = {}
+
+    def recorder(name, real=app._function):
+        return functools.wraps(real(name))(lambda **values: given.update(values))
+
+    with mock.patch.object(app, "_function", recorder):
+        ending = in_process(name, *words)
+    given.pop("context" if name != "select" else "invocation", None)
+    assert given or ending.status == 2
+    return given, ending.stderr
 
 
-WORDS = st.sampled_from(["llm", "a=b", "a b", "", "-1", "--", "--help"])
-
-
-FLAG = st.sampled_from([flag for flag in pin.FLAGS if flag != "--workload"])
-
-
-PHRASES = (
-    st.tuples(FLAG) | st.tuples(FLAG, WORDS) | st.tuples(st.builds("{}={}".format, FLAG, WORDS))
-)
-
-
-@given(st.lists(PHRASES, max_size=3), st.sampled_from([[], ["--", "echo", "--json", "--"]]))
-def test_plain_flags_are_read_as_typer_reads_them(phrases, command):
-    words = [word for phrase in phrases for word in phrase] + command
-    if (plain := pin.plain_flags(words)) is not None:
-        defaults, read = (SELECT.make_context("select", list(w)).params for w in ([], words))
-        changed = {name: value for name, value in read.items() if value != defaults[name]}
-        assert plain == {k: list(v) if isinstance(v, tuple) else v for k, v in changed.items()}
+@settings(max_examples=20)
+@given(st.sampled_from(COMMANDS), st.data())
+def test_values_are_those_that_typer_would_convert(name, data):
+    options = typer.main.get_command(build((name,))).commands[name].params
+    chosen = data.draw(st.lists(st.sampled_from(options), max_size=4))
+    words = [
+        option.opts[0] if getattr(option, "is_flag", False) else prefix + data.draw(WORDS)
+        for option in chosen
+        for prefix in [f"{option.opts[0]}=" if option.opts[0].startswith("-") else "a"]
+    ]
+    with mock.patch.object(help, "convert_only_where_needed"):
+        expected = read(name, words)
+    assert read(name, words) == expected
 
 
 @pytest.mark.parametrize(
