@@ -22,7 +22,7 @@ from benchmarks.timing import (
     run,
     scratch_cache,
 )
-from gpudoctor.model.metrics import TRANSFERS, MetricName
+from gpudoctor.model.metrics import TENSOR_METRICS, TRANSFERS, MetricName
 from gpudoctor.model.passport import METRICS
 
 RUNS = 5
@@ -39,6 +39,7 @@ OF_TORCH: dict[MetricName, float] = {
     "gemv_gbps": 0.95,
     "upload_gbps": 0.97,
     "download_gbps": 0.97,
+    **dict.fromkeys(TENSOR_METRICS.values(), 1.15),
 }
 VULKAN_OF_CUDA = 0.9  # in each direction over the link
 H100: dict[tuple[str, MetricName], int] = {
@@ -47,7 +48,6 @@ H100: dict[tuple[str, MetricName], int] = {
     ("cuda", "bandwidth_gbps"): 2_900,
     ("vulkan", "bandwidth_gbps"): 2_900,
     ("cuda", "upload_gbps"): 50,
-    ("cuda", "tensor_f16_gflops"): 600_000,
 }
 
 Series = dict[tuple[str, MetricName], list[float]]  # by backend and metric, one figure for each run

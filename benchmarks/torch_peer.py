@@ -2,11 +2,16 @@
 
 import json
 import statistics
+import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
+from gpudoctor.passport.bench.tensor import PAUSE_SECONDS
+
 COLUMNS, BUFFER_BYTES, TRANSFER_BYTES = 8192, 1 << 30, 128 << 20
+SIDE, REST_SECONDS = 8192, 0.2
 
 
 def rate(work: int, action: Callable[[], object], repeats: int = 8) -> float:
@@ -20,6 +25,43 @@ def rate(work: int, action: Callable[[], object], repeats: int = 8) -> float:
         end.synchronize()
         seconds.append(start.elapsed_time(end) / 1e3 / repeats)
     return float(work / statistics.median(seconds[1:]) / 1e9)
+
+
+def burst(action: Callable[[], object]) -> float:
+    """One product of SIDE cubed after each pause, as the passport times its tensor figures."""
+    action()
+    torch.cuda.synchronize()
+    time.sleep(REST_SECONDS)
+    seconds = []
+    for _ in range(9):
+        time.sleep(PAUSE_SECONDS)
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(400_000)  # the card idles while Python queues, so that is not timed
+        start.record()
+        action()
+        end.record()
+        end.synchronize()
+        seconds.append(start.elapsed_time(end) / 1e3)
+    return float(2 * SIDE**3 / statistics.median(seconds) / 1e9)
+
+
+def tensor_rates() -> dict[str, float]:
+    """The better of the two layouts of the right-hand matrix, in each type that the card has."""
+    torch.backends.cuda.matmul.allow_tf32 = True
+    left, right = torch.randn(2, SIDE, SIDE, device="cuda")
+    found = {}
+    for kind, dtype in {"f16": torch.half, "bf16": torch.bfloat16, "tf32": torch.float}.items():
+        a, b = left.to(dtype), right.to(dtype)
+        found[f"tensor_{kind}_gflops"] = max(burst(partial(torch.mm, a, c)) for c in (b, b.T))
+    if torch.cuda.get_device_capability() >= (8, 9):
+        a, b = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn).T
+        one = torch.ones((), device="cuda")
+        product = partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16)
+        found["tensor_fp8_gflops"] = burst(product)
+        found["tensor_fp8_gflops, with fast sums"] = burst(partial(product, use_fast_accum=True))
+    a, b = torch.randint(-128, 128, (2, SIDE, SIDE), dtype=torch.int8, device="cuda")
+    found["tensor_int8_gops"] = max(burst(partial(torch._int_mm, a, c)) for c in (b, b.T))
+    return found
 
 
 def rates() -> dict[str, float]:
@@ -36,4 +78,4 @@ def rates() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(rates()))
+    print(json.dumps(rates() | tensor_rates()))

@@ -54,7 +54,8 @@ WorkloadOption = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="Rank for llm (the default), compute, transfer, latency, or a race's name.",
+        help="Rank for llm (the default), compute, transfer, latency, tensor-f16 (or -bf16, -tf32,"
+        " -fp8, -int8), or a race's name.",
         autocompletion=lambda: list(WORKLOADS),
     ),
 ]

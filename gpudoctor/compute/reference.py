@@ -43,18 +43,6 @@ def chains(inputs: Floats, lanes: int, steps: int, m: float) -> Floats:
     return np.asarray(starts * m**steps + count * added, np.float64)
 
 
-def fragments(left: Floats, right: Floats) -> tuple[NDArray[np.float16], Floats]:
-    """Each lane's share of mma.m16n8k16's two operands, and the sum of its share of the product."""
-    product, shares, sums = left @ right, [], []
-    for lane in range(32):
-        row, pair = lane // 4, lane % 4 * 2
-        of_left = [left[row + down, pair + across :][:2] for across in (0, 8) for down in (0, 8)]
-        of_right = [right[pair + down :, row][:2] for down in (0, 8)]
-        shares.append(np.concatenate(of_left + of_right))
-        sums.append(product[[row, row + 8], pair : pair + 2].sum())
-    return np.array(shares, np.float16), np.array(sums)
-
-
 def chased(lines: int, steps: int) -> int:
     """The word at which the chase stands after `steps` from line 0."""
     line = 0

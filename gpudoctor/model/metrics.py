@@ -4,8 +4,17 @@ from typing import TYPE_CHECKING, Literal
 
 MetricName = Literal[
     "bandwidth_gbps", "gemv_gbps", "fp32_gflops", "fp16_gflops", "fp64_gflops",
-    "tensor_f16_gflops", "upload_gbps", "download_gbps", "dispatch_us", "memory_latency_ns",
+    "tensor_f16_gflops", "tensor_bf16_gflops", "tensor_tf32_gflops", "tensor_fp8_gflops",
+    "tensor_int8_gops", "upload_gbps", "download_gbps", "dispatch_us", "memory_latency_ns",
 ]  # fmt: skip
+TensorType = Literal["f16", "bf16", "tf32", "fp8", "int8"]
+TENSOR_METRICS: dict[TensorType, MetricName] = {
+    "f16": "tensor_f16_gflops",
+    "bf16": "tensor_bf16_gflops",
+    "tf32": "tensor_tf32_gflops",
+    "fp8": "tensor_fp8_gflops",
+    "int8": "tensor_int8_gops",
+}
 TuningKind = Literal["element_wise", "reduction", "matrix_multiply"]  # the kernels of --tune
 Timer = Literal["device", "wall"]
 

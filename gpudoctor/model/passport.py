@@ -13,20 +13,28 @@ from gpudoctor.model.race import Race
 from gpudoctor.model.topology import CopyOutcome
 from gpudoctor.model.value import SCHEMA, NonNegative, Positive, Value
 
-Workload = Literal["llm", "compute", "transfer", "latency"]
+Workload = Literal[
+    "llm", "compute", "transfer", "latency",
+    "tensor-f16", "tensor-bf16", "tensor-tf32", "tensor-fp8", "tensor-int8",
+]  # fmt: skip
 # The metric that ranks routes for each workload.
 WORKLOADS: dict[Workload, MetricName] = {
     "llm": "gemv_gbps",
     "compute": "fp32_gflops",
     "transfer": "upload_gbps",
     "latency": "dispatch_us",
+    "tensor-f16": "tensor_f16_gflops",
+    "tensor-bf16": "tensor_bf16_gflops",
+    "tensor-tf32": "tensor_tf32_gflops",
+    "tensor-fp8": "tensor_fp8_gflops",
+    "tensor-int8": "tensor_int8_gops",
 }
 
 
 KERNELS = "gpudoctor kernels"  # in a stamp, what was run; other kernels give other figures
 UNITS = "compute units"  # in a partition's stamp: it keeps its id when the card is divided anew
 # Each of today's methods for these has a name. A figure with none is measured again.
-NAMED_METHODS: tuple[MetricName, ...] = ()
+NAMED_METHODS: tuple[MetricName, ...] = ("tensor_f16_gflops",)
 
 
 class MetricInfo(Value, frozen=True):
@@ -44,6 +52,10 @@ METRICS: dict[MetricName, MetricInfo] = {
     "fp16_gflops": MetricInfo("fp16", "GFLOP/s"),
     "fp64_gflops": MetricInfo("fp64", "GFLOP/s"),
     "tensor_f16_gflops": MetricInfo("tensor f16", "GFLOP/s"),
+    "tensor_bf16_gflops": MetricInfo("tensor bf16", "GFLOP/s"),
+    "tensor_tf32_gflops": MetricInfo("tensor tf32", "GFLOP/s"),
+    "tensor_fp8_gflops": MetricInfo("tensor fp8", "GFLOP/s"),
+    "tensor_int8_gops": MetricInfo("tensor int8", "GOP/s"),
     "upload_gbps": MetricInfo("upload", "GB/s"),
     "download_gbps": MetricInfo("download", "GB/s"),
     "dispatch_us": MetricInfo("dispatch", "us", lower_is_better=True),

@@ -70,6 +70,11 @@ def _lack(run: Measurement, options: PassportOptions) -> str | None:
         return f"was disturbed: {run.disturbed}"
     if run.transient or run.later_error:
         return f"could not be measured: {run.error or run.later_error}"
-    if run.metrics and run.backend != "cpu" and WORKLOADS[options.workload] not in run.metrics:
+    # A full run has all the figures that its route can give.
+    if (
+        run.metrics
+        and (run.quick or run.outdated)
+        and WORKLOADS[options.workload] not in run.metrics
+    ):
         return f"has no figure for the workload {options.workload}"
     return None

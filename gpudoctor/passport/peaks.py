@@ -1,10 +1,13 @@
 """A device's theoretical limits, where its driver gives what is needed to work them out."""
 
+import re
+
+from msgspec import field
 from msgspec.structs import replace
 
 from gpudoctor.data import load_table
 from gpudoctor.model.device import Device
-from gpudoctor.model.metrics import MetricName
+from gpudoctor.model.metrics import TENSOR_METRICS, MetricName, TensorType
 from gpudoctor.model.passport import Metric
 from gpudoctor.model.value import Value
 from gpudoctor.passport.precisions import ARITHMETIC_METRICS, Precision
@@ -21,6 +24,17 @@ class MultiplyAdds(Value, frozen=True, kw_only=True):
     by_compute_class: dict[str, dict[Precision, int]]
 
 
+class TensorRow(Value, frozen=True, kw_only=True):
+    compute_class: str = field(name="class")
+    name: str  # a pattern
+    rates: dict[TensorType, int]
+
+
+class TensorCores(Value, frozen=True, kw_only=True):
+    source: str
+    rows: tuple[TensorRow, ...]
+
+
 class LaneRates(Value, frozen=True, kw_only=True):
     source: str
     by_generation: dict[str, float]  # TOML's keys are text
@@ -28,6 +42,7 @@ class LaneRates(Value, frozen=True, kw_only=True):
 
 class PeakTable(Value, frozen=True, kw_only=True):
     multiply_adds: MultiplyAdds
+    tensor_cores: TensorCores
     pcie_lane_gbps: LaneRates
 
 
@@ -57,6 +72,9 @@ def peaks(device: Device) -> dict[MetricName, float]:
         per_clock = table.multiply_adds.by_compute_class.get(device.compute_class or "", {})
         for precision, count in per_clock.items():
             found[ARITHMETIC_METRICS[precision]] = 2 * count * cycles
+        for row in table.tensor_cores.rows:
+            if row.compute_class == device.compute_class and re.search(row.name, device.name):
+                found |= {TENSOR_METRICS[kind]: 2 * n * cycles for kind, n in row.rates.items()}
     bus_bits = cuda and cuda.native.get("GLOBAL_MEMORY_BUS_WIDTH")
     if isinstance(bus_bits, int) and health.memory_clock_max_mhz:
         both_edges = 2 * health.memory_clock_max_mhz / 1000

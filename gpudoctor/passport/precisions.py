@@ -4,10 +4,9 @@ from typing import Literal
 
 from gpudoctor.model.metrics import MetricName
 
-Precision = Literal["fp16", "fp32", "fp64", "tensor_f16"]
+Precision = Literal["fp16", "fp32", "fp64"]
 ARITHMETIC_METRICS: dict[Precision, MetricName] = {
     "fp16": "fp16_gflops",
     "fp32": "fp32_gflops",
     "fp64": "fp64_gflops",
-    "tensor_f16": "tensor_f16_gflops",
 }

@@ -170,6 +170,9 @@ def _entry(device: Device, route: Route, passport: PassportStatus, name: MetricN
         return run.device == device.id and (run.backend == route.backend) != borrowing
 
     runs = list(filter(is_own, passport.current))
+    newer = any(name in run.metrics and run.metrics[name].method for run in passport.current)
+    if newer and any(name in run.outdated for run in runs):
+        return Ranked(device, route, None, "", "was measured by an older method")
     sound = [run for run in runs if name in run.metrics and not _doubt(run, name) and run.sound]
     if sound:
         return Ranked(device, route, max(sound, key=lambda r: speed(r.metrics[name], name)), "")

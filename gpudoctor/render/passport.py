@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gpudoctor.model.device import Device, Health
+from gpudoctor.model.metrics import TENSOR_METRICS
 from gpudoctor.model.passport import (
     METRICS,
     DecodeLimit,
@@ -211,11 +212,7 @@ def _notes(measurement: Measurement, verbose: bool) -> Iterator[tuple[str, str]]
                 measurement.backend,
                 f"suspect: {METRICS[name].label} is above the theoretical peak",
             )
-    if measurement.metrics.get("tensor_f16_gflops"):
-        yield (
-            measurement.backend,
-            "tensor f16 is an instruction peak: mma on registers, not a real matmul",
-        )
+    yield from ((measurement.backend, note) for note in _tensor_notes(measurement))
     for name, why in measurement.omitted.items():
         yield measurement.backend, f"no {METRICS[name].label if name in METRICS else name}: {why}"
     if measurement.workgroup_sizes:
@@ -227,6 +224,21 @@ def _notes(measurement: Measurement, verbose: bool) -> Iterator[tuple[str, str]]
     if verbose and wall_timed:
         labels = (METRICS[name].label for name in wall_timed if name in METRICS)
         yield measurement.backend, f"by the wall clock: {', '.join(labels)}"
+
+
+def _tensor_notes(measurement: Measurement) -> Iterator[str]:
+    """Say what the tensor figures are, since no program's matrix product will reach them."""
+    found = {
+        k: measurement.metrics[n] for k, n in TENSOR_METRICS.items() if n in measurement.metrics
+    }
+    if found:
+        method = next(iter(found.values())).method
+        what = f"bursts of {method}" if method else "by an older method, which reads too low"
+        yield f"tensor figures are {what}, with no operand from memory"
+    floors = {kind: metric.floor for kind, metric in found.items() if metric.floor}
+    for faster in dict.fromkeys(floors.values()):
+        kinds = ", ".join(kind for kind in floors if floors[kind] == faster)
+        yield f"a floor in tensor {kinds}: gpudoctor does not use {faster}"
 
 
 def _slowings(report: PassportReport, device: Device) -> Iterator[tuple[str, str]]:

@@ -21,6 +21,7 @@ Sample = tuple[Labels, float | None]  # what is unknown has no sample
 UNITS = {
     "GB/s": ("bytes_per_second", 1e9),
     "GFLOP/s": ("flops", 1e9),
+    "GOP/s": ("operations_per_second", 1e9),
     "us": ("seconds", 1e-6),
     "ns": ("seconds", 1e-9),
 }

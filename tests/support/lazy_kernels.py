@@ -41,7 +41,8 @@ LAZY = {
         "chase": ("mov.u32 %r1, 0;", "mov.u32 %r1, 1;"),
         "accumulate": ("%r1, %r1, 3, %r0", "%r1, %r1, 1, %r0"),
         "matmul": ("mov.u32 %base, 0;", "mov.u32 %base, ${TILE};"),
-        "tensor": ("mov.u32 %r0, 0;", "mov.u32 %r0, 8;"),
+        "mma": ("// repeat ${PASSES}", "// repeat 3"),
+        "wgmma": ("mov.u32 %r0, 0;", "shr.u32 %r0, %count, 4;"),
     },
 }
 
@@ -87,7 +88,8 @@ def assert_all_are_caught(cli, folder, backend, language, size=32 << 20):
     with Child(call(verdicts, **arguments), env, python=sys.executable) as child:
         result = child.result(300)
     assert result.outcome == "ok", result
-    assert {name.split("_")[0] for name in result.value} == set(LAZY[language])
+    # A card has at most one of the two kernels for tensor cores.
+    assert {name.split("_")[0] for name in result.value} >= set(LAZY[language]) - {"mma", "wgmma"}
     for name, (real, lazy) in result.value.items():
         assert real is True, (name, real)
         assert "computed a wrong result" in str(lazy), name

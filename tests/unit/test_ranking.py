@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.judge import judge
 from gpudoctor.model.device import Health
+from gpudoctor.model.metrics import TENSOR_METRICS
 from gpudoctor.model.passport import (
     KERNELS,
     Measurement,
@@ -20,6 +21,7 @@ from gpudoctor.model.passport import (
 from gpudoctor.passport.measure import RunSettings, _batches, buffer_bytes, measure_routes
 from gpudoctor.passport.peaks import peaks, with_peaks
 from gpudoctor.records import history
+from gpudoctor.records.best import bests
 from gpudoctor.records.ranking import rank
 from tests import machines
 
@@ -99,6 +101,59 @@ def test_peaks_match_the_h100s_datasheet():
     assert {name: peaks(GPU)[name] for name in datasheet} == pytest.approx(datasheet, rel=0.005)
     assert peaks(GPU)["upload_gbps"] == 63.0
     assert peaks(replace(GPU, health=Health())) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "compute_class", "units", "mhz", "tera"),
+    [
+        ("Tesla V100-SXM2-16GB", "sm_70", 80, 1530, {"f16": 125}),
+        ("Tesla T4", "sm_75", 40, 1590, {"f16": 65, "int8": 130}),
+        ("NVIDIA GeForce GTX 1660", "sm_75", 22, 1785, {}),
+        ("NVIDIA A100-SXM4-40GB", "sm_80", 108, 1410, {"f16": 312, "tf32": 156, "int8": 624}),
+        ("NVIDIA GeForce RTX 3090", "sm_86", 82, 1695, {"bf16": 71, "tf32": 35.6, "int8": 284}),
+        ("NVIDIA RTX A6000", "sm_86", 84, 1800, {"f16": 154.8, "int8": 309.7}),
+        ("NVIDIA A10G", "sm_86", 80, 1710, {}),
+        ("NVIDIA GeForce RTX 4090", "sm_89", 128, 2520, {"f16": 165.2, "fp8": 330.3}),
+        ("NVIDIA L40S", "sm_89", 142, 2490, {"f16": 362, "fp8": 724}),
+        ("NVIDIA L40", "sm_89", 142, 2490, {}),
+        ("NVIDIA H100 80GB HBM3", "sm_90", 132, 1830, {"bf16": 989, "tf32": 495, "fp8": 1979}),
+        ("NVIDIA H20", "sm_90", 78, 1980, {}),
+        ("NVIDIA GeForce RTX 5090", "sm_120", 170, 2407, {"f16": 209.5, "int8": 838}),
+    ],
+)
+def test_tensor_peaks_match_the_datasheets(name, compute_class, units, mhz, tera):
+    facts = {"name": name, "compute_class": compute_class, "compute_units": units}
+    found = peaks(replace(GPU, **facts, health=Health(clock_max_mhz=mhz)))
+    assert {k: found[TENSOR_METRICS[k]] / 1000 for k in tera} == pytest.approx(tera, rel=0.005)
+    assert ("tensor_f16_gflops" in found) == bool(tera)
+
+
+def by_wgmma(run):
+    return replace(run, metrics={n: replace(m, method="wgmma") for n, m in run.metrics.items()})
+
+
+@pytest.mark.parametrize("kind", TENSOR_METRICS)
+def test_a_tensor_workload_goes_to_the_route_that_has_the_figure(kind):
+    figures = (
+        measured("cuda", gemv_gbps=1),
+        by_wgmma(measured("opencl", **{TENSOR_METRICS[kind]: 9})),
+    )
+    assert best(*figures, workload=f"tensor-{kind}").route.backend == "opencl"
+
+
+def test_a_tensor_figure_by_the_older_method_ranks_only_among_its_like():
+    old, other = measured("cuda", tensor_f16_gflops=655), measured("vulkan", tensor_f16_gflops=900)
+    assert best(old, other, workload="tensor-f16").route.backend == "vulkan"
+    first = best(old, by_wgmma(other), workload="tensor-f16")
+    assert first.route.backend == "cuda" and "was measured by an older method" in first.reason
+
+
+def test_a_figure_by_another_method_is_neither_the_previous_nor_the_best():
+    old = measured("cuda", tensor_f16_gflops=655)
+    new = by_wgmma(measured("cuda", tensor_f16_gflops=900))
+    assert (old.outdated, new.outdated) == (["tensor_f16_gflops"], [])
+    assert accept(new, old)[0] == [new]
+    assert [one.median for one in bests((), [old, new])] == [655, 900]
 
 
 def test_a_figure_above_its_peak_is_marked_and_not_clamped():

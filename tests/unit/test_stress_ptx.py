@@ -5,7 +5,6 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from gpudoctor.compute import reference
 from gpudoctor.model.sizes import MIB
 from gpudoctor.stress import arithmetic, memory
 from gpudoctor.stress.card import Card
@@ -52,13 +51,3 @@ def test_every_workgroup_gets_the_hosts_totals(card, monkeypatch, kind):
     load = arithmetic.Load(card, kind, 2 * MIB, np.random.default_rng(2))
     load.step()
     assert (load.proven, load.wrong) == (True, 0)
-
-
-def test_the_tensor_totals_agree_with_the_passports_layout():
-    """That layout has given right results on an H100."""
-    random = np.random.default_rng(3)
-    left, right = (random.integers(-15, 16, shape) / 16 for shape in ((16, 16), (16, 8)))
-    shares, sums = reference.fragments(left, right)
-    halves = shares.view(np.float16).reshape(32, 12).astype(float)
-    b = np.hstack([halves[:, 8:], np.zeros((32, 4))])
-    assert np.allclose(arithmetic.METHODS["tensor"].totals(halves[:, :8], b), sums)

@@ -16,11 +16,12 @@ Buffer = Any
 Launch = Any
 Language = Literal["cl", "ptx", "wgsl"]  # the folders of KERNELS
 KernelFile = Literal[
-    "accumulate", "chase", "copy", "fill", "fma", "gather", "gemv", "link", "matmul", "tensor",
+    "accumulate", "chase", "copy", "fill", "fma", "gather", "gemv", "link", "matmul",
+    "mma", "wgmma",  # for NVIDIA's tensor cores
     "write_pattern", "check_pattern", "multiply", "multiply_tensor",  # in stress/kernels
     "entry", "prelude",  # these two wrap the others
 ]  # fmt: skip
-Scalar = Literal["f16", "f32", "f64"]
+Scalar = Literal["f16", "f32", "f64", "bf16", "tf32", "fp8", "int8"]
 
 
 class Kernel(NamedTuple):

@@ -5,7 +5,7 @@ from ctypes import addressof, c_float, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cached_property
 from typing import Any
 
-from gpudoctor.compute.engines import RouteAddress
+from gpudoctor.compute.engines import RouteAddress, tensor_cores
 from gpudoctor.compute.engines.base import (
     Buffer,
     Engine,
@@ -48,10 +48,18 @@ SCALARS: dict[Scalar, dict[str, str]] = {
 
 
 def module_text(kernels: Collection[Kernel], architecture: int, unroll: int) -> str:
-    target, version = next((pair for pair in TARGETS if pair[0] <= architecture), TARGETS[-1])
-    entries = []
+    """One module's PTX. If it has kernels for the tensor cores, they share one target."""
+    oldest, version = next((pair for pair in TARGETS if pair[0] <= architecture), TARGETS[-1])
+    target, entries = str(oldest), []
     for kernel in kernels:
-        body = source("ptx", kernel.file, kernel, UNROLL=unroll, **SCALARS[kernel.scalar])
+        if kernel.file in ("mma", "wgmma"):
+            one = tensor_cores.instruction(kernel.scalar, architecture)
+            assert one
+            target, version = one.target, one.version
+            values = tensor_cores.template_values(kernel.scalar, one)
+        else:
+            values = {"UNROLL": unroll, **SCALARS[kernel.scalar]}
+        body = source("ptx", kernel.file, kernel, **values)
         entries.append(source("ptx", "entry", kernel, BODY=body))
     return "\n".join([f".version {version}", f".target sm_{target}", ".address_size 64", *entries])
 
@@ -69,6 +77,7 @@ class CudaEngine:
         attributes = cuda.attributes(device)
         major, minor = (attributes[f"COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
         self.architecture = major * 10 + minor
+        self.multiprocessors = attributes["MULTIPROCESSOR_COUNT"]
         self.max_buffer_bytes = cuda.memory_bytes(device)
         self.max_group = attributes["MAX_THREADS_PER_BLOCK"]
         self.lanes: dict[Scalar, int] = {"f32": 1, "f64": 1}

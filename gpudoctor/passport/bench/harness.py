@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gpudoctor.compute.engines.base import (
 )
 from gpudoctor.compute.reference import Words
 from gpudoctor.model.metrics import Timer
+from gpudoctor.passport.bench.answer import Figure
 from gpudoctor.passport.bench.samples import turns, wall_time
 
 # A desktop freezes during a dispatch, and a mobile GPU's watchdog ends one at 500 ms.
@@ -171,6 +172,14 @@ class Bench:
 
     def _new_seed(self) -> int:
         return int(self.random.integers(1 << 32))
+
+
+Measure = Callable[[Bench, Kernel], Figure]
+
+
+class Method(NamedTuple):
+    measure: Measure
+    kernel: Kernel
 
 
 def trusted(clocks: Sequence[Clock]) -> tuple[list[float], Timer]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +10,13 @@ from gpudoctor.compute.engines.base import COLUMNS, Kernel, KernelFile, Params, 
 from gpudoctor.compute.reference import expect, filled, floats
 from gpudoctor.compute.smoke import ACCUMULATE, accumulated
 from gpudoctor.model.metrics import MetricName, TuningKind
+from gpudoctor.passport.bench import tensor
 from gpudoctor.passport.bench.answer import Figure
-from gpudoctor.passport.bench.harness import Bench, Job, trusted, without_launch
+from gpudoctor.passport.bench.harness import Bench, Job, Measure, Method, trusted, without_launch
 from gpudoctor.passport.bench.samples import figure, rate, turns, wall_time
 
 # Half precision counts whole numbers exactly from -2048 to 2048, and a chain stays within them.
 FMA_STEPS = 3072
-MMA_STEPS = 1024
 CHASE_STEPS = 4096
 LAUNCHES = 101
 MATRIX_SIDE = 2048
@@ -27,8 +26,6 @@ FMA_METRICS: dict[Scalar, MetricName] = {
     "f32": "fp32_gflops",
     "f64": "fp64_gflops",
 }
-
-Measure = Callable[[Bench, Kernel], Figure]
 
 
 def bandwidth(bench: Bench, kernel: Kernel) -> Figure:
@@ -64,21 +61,6 @@ def fma(bench: Bench, kernel: Kernel) -> Figure:
     got = floats(bench.results(threads))
     expect(f"{kernel.scalar} arithmetic", got, wanted, tolerance * np.abs(wanted))
     return rate(2 * 8 * lanes * FMA_STEPS * kernel.group, timing.seconds, timing.timer)
-
-
-def tensor(bench: Bench, kernel: Kernel) -> Figure:
-    left, right = (bench.random.integers(-15, 16, shape) / 16 for shape in ((16, 16), (16, 8)))
-    shares, sums = reference.fragments(left, right)
-    bench.put(bench.operand, shares)
-    buffers = (bench.source, bench.operand, bench.target)
-    job = Job(kernel, bench.size // (4 * kernel.group), buffers, Params(total=MMA_STEPS))
-    timing = bench.time(job, 4 * kernel.group)
-    threads = bench.places(timing.groups * kernel.group)
-    starts = 4 * (8 * floats(filled(threads, bench.seed)) + sum(range(8)))
-    wanted = starts + 8 * MMA_STEPS * sums[threads % 32]
-    expect("mma", floats(bench.results(threads)), wanted, 1e-4 * np.abs(wanted).max())
-    products = kernel.group // 32 * 8 * MMA_STEPS
-    return rate(products * 2 * 16 * 8 * 16, timing.seconds, timing.timer)
 
 
 def matmul(bench: Bench, kernel: Kernel) -> Figure:
@@ -146,11 +128,6 @@ def transfers(bench: Bench, host: memoryview) -> dict[MetricName, Figure]:
     return {"upload_gbps": up, "download_gbps": down}
 
 
-class Method(NamedTuple):
-    measure: Measure
-    kernel: Kernel
-
-
 def methods(bench: Bench) -> dict[MetricName, Method]:
     """The metrics that this engine has a kernel for, in the order in which they are measured."""
     found: dict[MetricName, Method] = {
@@ -159,11 +136,9 @@ def methods(bench: Bench) -> dict[MetricName, Method]:
     }
     for scalar in bench.engine.lanes:
         found[FMA_METRICS[scalar]] = Method(fma, bench.kernel("fma", scalar))
-    if bench.engine.has_tensor_cores:
-        found["tensor_f16_gflops"] = Method(tensor, bench.kernel("tensor"))
     found["dispatch_us"] = Method(dispatch, ACCUMULATE)
     found["memory_latency_ns"] = Method(memory_latency, Kernel("chase", 1))
-    return found
+    return found | tensor.methods(bench)  # last, since the clock dips after them
 
 
 def sweeps(bench: Bench) -> dict[TuningKind, list[Method]]:

@@ -6,17 +6,16 @@ from gpudoctor.compute.engines.base import Engine
 from gpudoctor.compute.reference import WrongResult
 from gpudoctor.compute.sensors import DeviceIdentity, Sensors
 from gpudoctor.isolation.channel import Failed, note, wait_for_turn
-from gpudoctor.model.metrics import MetricName, TuningKind
-from gpudoctor.passport.bench import metrics
+from gpudoctor.model.metrics import TENSOR_METRICS, MetricName, TuningKind
+from gpudoctor.passport.bench import metrics, tensor
 from gpudoctor.passport.bench.answer import Figure, Measured
-from gpudoctor.passport.bench.harness import Bench
-from gpudoctor.passport.bench.metrics import Method
+from gpudoctor.passport.bench.harness import Bench, Method
 from gpudoctor.passport.bench.rivals import Rivals
 from gpudoctor.probes.host import Host
 
 QUICK: tuple[MetricName, ...] = ("bandwidth_gbps", "gemv_gbps", "fp32_gflops")
 # A driver that offers one of these and then refuses its kernel is still fit for everything else.
-OPTIONAL: tuple[MetricName, ...] = ("fp16_gflops", "fp64_gflops", "tensor_f16_gflops")
+OPTIONAL: tuple[MetricName, ...] = ("fp16_gflops", "fp64_gflops", *TENSOR_METRICS.values())
 # A GPU spends an issue slot on each turn of a loop. Software renderers compile long loops slowly.
 UNROLL, SOFTWARE_UNROLL = 128, 8
 
@@ -37,7 +36,7 @@ def measure(
     methods = metrics.methods(bench)
     if quick:
         methods = {name: methods[name] for name in QUICK}
-    omitted = _compile(bench, methods, unroll)
+    omitted = _compile(bench, methods, unroll) | ({} if quick else tensor.lacking(bench))
     methods = {name: method for name, method in methods.items() if name not in omitted}
     note(step="allocating buffers")
     bench.allocate()

@@ -1,4 +1,4 @@
-"""The PTX of `stress`, assembled by NVIDIA's own ptxas for every architecture that it knows."""
+"""The PTX of `stress` and the tensor figures, assembled by ptxas for each architecture."""
 
 import re
 import subprocess
@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from gpudoctor.compute.engines.base import Kernel
 from gpudoctor.compute.engines.cuda import module_text
+from gpudoctor.compute.engines.tensor_cores import TYPES, instruction
 from gpudoctor.stress import arithmetic, memory
 from tests.support.stress_faults import with_wrong_products
 
@@ -23,7 +25,8 @@ def ptxas(tmp_path_factory):
 
     def assemble(kernels, architecture):
         (folder / "in.ptx").write_text(module_text(kernels, architecture, 1))
-        words = ["nvidia/cuda_nvcc/bin/ptxas", "-v", f"-arch=sm_{architecture}", "in.ptx"]
+        target = "90a" if architecture == 90 else architecture
+        words = ["nvidia/cuda_nvcc/bin/ptxas", "-v", f"-arch=sm_{target}", "in.ptx"]
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stderr
@@ -39,6 +42,14 @@ def test_every_kernel_assembles_and_stays_in_registers(ptxas, architecture):
     assert spills == ["0"] * len(kernels)
 
 
-def test_so_do_those_with_a_planted_mistake(ptxas, tmp_path):
+@pytest.mark.parametrize("architecture", [number for number in ARCHITECTURES if number >= 70])
+def test_the_tensor_figures_assemble_and_their_products_overlap(ptxas, architecture):
+    for kind in TYPES:
+        if one := instruction(kind, architecture):
+            said = ptxas([Kernel(one.file, 256, kind)], architecture)
+            assert " 0 bytes spill stores" in said and "serialized" not in said
+
+
+def test_those_with_a_planted_mistake_assemble(ptxas, tmp_path):
     folder = with_wrong_products(tmp_path)
     ptxas([method.kernel._replace(folder=folder) for method in arithmetic.METHODS.values()], 90)

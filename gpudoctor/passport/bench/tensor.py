@@ -1,0 +1,77 @@
+"""The figures of NVIDIA's tensor cores: a short burst in each type, with its result checked."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from gpudoctor.compute.engines import tensor_cores
+from gpudoctor.compute.engines.base import Kernel, Params, Scalar
+from gpudoctor.compute.engines.cuda import CudaEngine
+from gpudoctor.compute.reference import expect, floats
+from gpudoctor.model.metrics import TENSOR_METRICS, MetricName
+from gpudoctor.passport.bench.answer import Figure
+from gpudoctor.passport.bench.harness import Bench, Job, Method, trusted
+from gpudoctor.passport.bench.operands import GROUP, operands, operations
+from gpudoctor.passport.bench.samples import rate, turns
+
+# A longer load would measure the power limit and the cooling, as `stress` does.
+BURST_SECONDS, PAUSE_SECONDS = 0.002, 0.002
+FIRST_TURNS, MOST_TURNS = 32, 4096
+# Of a typical total. The tensor cores cut their sums short, and fp8's to 13 bits.
+TOLERANCE: dict[Scalar, float] = {"f16": 2e-3, "bf16": 2e-3, "tf32": 2e-3, "fp8": 0.04}
+
+
+def methods(bench: Bench) -> dict[MetricName, Method]:
+    """A method for each type that the card has."""
+    if not isinstance(engine := bench.engine, CudaEngine):
+        return {}
+    return {
+        name: Method(partial(_measure, engine), Kernel(one.file, GROUP, scalar))
+        for scalar, name in TENSOR_METRICS.items()
+        if (one := tensor_cores.instruction(scalar, engine.architecture))
+    }
+
+
+def lacking(bench: Bench) -> dict[MetricName, str]:
+    """Why each of the other types has no figure."""
+    if not isinstance(engine := bench.engine, CudaEngine):
+        return {}
+    return {
+        name: f"that came with {tensor_cores.first_architecture(scalar)}, "
+        f"and this GPU is sm_{engine.architecture}"
+        for scalar, name in TENSOR_METRICS.items()
+        if not tensor_cores.instruction(scalar, engine.architecture)
+    }
+
+
+def _measure(engine: CudaEngine, bench: Bench, kernel: Kernel) -> Figure:
+    one = tensor_cores.instruction(kernel.scalar, engine.architecture)
+    assert one
+    data, totals = operands(kernel.scalar, one, bench.random)
+    bench.put(bench.operand, data)
+    # The same number for each multiprocessor, or some would stand idle at the end.
+    groups = engine.multiprocessors * (1 if one.file == "wgmma" else 2)
+    job = Job(kernel, groups, (bench.source, bench.operand, bench.target))
+
+    def burst(count: int) -> tuple[float | None, float]:
+        time.sleep(PAUSE_SECONDS)
+        return bench.clock(bench.bind(job._replace(params=Params(total=count)), groups))
+
+    burst(1)  # the driver loads a kernel at its first launch
+    first = min(trusted([burst(FIRST_TURNS) for _ in range(2)])[0])
+    count = min(MOST_TURNS, max(FIRST_TURNS, int(FIRST_TURNS * BURST_SECONDS / first)))
+    bench.spoil(4 * groups * GROUP)
+    seconds, timer = trusted([burst(count) for _ in turns(bench.samples)])
+
+    threads = bench.places(groups * GROUP)
+    got, wanted = bench.results(threads), count * totals[threads % GROUP]
+    what = f"tensor {kernel.scalar}"
+    if kernel.scalar == "int8":  # exact, and the total wraps around
+        expect(what, got, wanted % 2**32)
+    else:
+        expect(what, floats(got), wanted, TOLERANCE[kernel.scalar] * np.sqrt(np.mean(wanted**2)))
+    figure = rate(groups * count * operations(kernel.scalar, one), seconds, timer)
+    figure["method"] = one.name
+    figure["floor"] = tensor_cores.faster_instruction(kernel.scalar, engine.architecture)
+    return figure
