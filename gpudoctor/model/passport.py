@@ -5,9 +5,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from gpudoctor.model.backends import Backend
+from gpudoctor.model.backends import WGPU_BACKENDS, Backend
 from gpudoctor.model.device import DeviceType, Health
-from gpudoctor.model.metrics import MetricName, SavedMetricName, SavedTuningKind, Timer
+from gpudoctor.model.metrics import (
+    HOST_BUFFER,
+    TRANSFERS,
+    MetricName,
+    SavedMetricName,
+    SavedTuningKind,
+    Timer,
+)
 from gpudoctor.model.probe import Probe, Stamp
 from gpudoctor.model.race import Race
 from gpudoctor.model.topology import CopyOutcome
@@ -123,7 +130,14 @@ class Measurement(Value, frozen=True, kw_only=True):
     @property
     def outdated(self) -> list[MetricName]:
         """The metrics that it holds by a method which understates the device."""
-        return [n for n in NAMED_METHODS if n in self.metrics and not self.metrics[n].method]
+        named = (*NAMED_METHODS, *(self.staged if self.type != "software" else ()))
+        return [n for n in named if n in self.metrics and not self.metrics[n].method]
+
+    @property
+    def staged(self) -> list[MetricName]:
+        """The transfers whose time includes wgpu's copy on the host, as all of 0.1.0's do."""
+        names = TRANSFERS if self.backend in WGPU_BACKENDS else ()
+        return [n for n in names if n in self.metrics and self.metrics[n].method != HOST_BUFFER]
 
     @property
     def sound(self) -> bool:

@@ -170,16 +170,22 @@ def _entry(device: Device, route: Route, passport: PassportStatus, name: MetricN
         return run.device == device.id and (run.backend == route.backend) != borrowing
 
     runs = list(filter(is_own, passport.current))
-    newer = any(name in run.metrics and run.metrics[name].method for run in passport.current)
-    if newer and any(name in run.outdated for run in runs):
-        return Ranked(device, route, None, "", "was measured by an older method")
-    sound = [run for run in runs if name in run.metrics and not _doubt(run, name) and run.sound]
+    doubts = [_doubt(run, name) or _superseded(run, passport, name) for run in runs]
+    trusted = [run for run, doubt in zip(runs, doubts, strict=True) if run.sound and not doubt]
+    sound = [run for run in trusted if name in run.metrics]
     if sound:
         return Ranked(device, route, max(sound, key=lambda r: speed(r.metrics[name], name)), "")
-    doubts = [_doubt(run, name) for run in runs]
     if any(is_own(stale.measurement) and stale.measurement.metrics for stale in passport.stale):
         doubts.append("has stale figures")
     return Ranked(device, route, None, "", next(filter(None, doubts), None))
+
+
+def _superseded(run: Measurement, passport: PassportStatus, name: MetricName) -> str | None:
+    """Figures by an outdated method rank among themselves, but would lose to any by today's."""
+    figures = (other.metrics.get(name) for other in passport.current)
+    if name in run.outdated and any(figure and figure.method for figure in figures):
+        return "was measured by an older method"
+    return None
 
 
 def _doubt(run: Measurement, name: MetricName) -> str | None:

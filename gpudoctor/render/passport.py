@@ -213,6 +213,8 @@ def _notes(measurement: Measurement, verbose: bool) -> Iterator[tuple[str, str]]
                 f"suspect: {METRICS[name].label} is above the theoretical peak",
             )
     yield from ((measurement.backend, note) for note in _tensor_notes(measurement))
+    if measurement.staged:
+        yield measurement.backend, "upload and download include wgpu's own copy on the host"
     for name, why in measurement.omitted.items():
         yield measurement.backend, f"no {METRICS[name].label if name in METRICS else name}: {why}"
     if measurement.workgroup_sizes:

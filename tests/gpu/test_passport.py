@@ -37,7 +37,7 @@ def test_each_route_is_measured_within_its_peaks(measured):
     assert passport["pin"]["device"] == routes["cuda"]["device"]
     for one in (routes["cuda"], routes["vulkan"]):
         assert (one["error"], one["disturbed"]) == (None, None), one
-        assert all(name.startswith("tensor") for name in one["omitted"])
+        assert all(name.startswith("tensor_") for name in one["omitted"]), one
         assert one["under_load"]["clock_mhz"] and len(one["workgroup_sizes"]) == 3
         for name in ("bandwidth_gbps", "gemv_gbps", "fp32_gflops", "fp64_gflops"):
             metric = one["metrics"][name]

@@ -1,6 +1,5 @@
 """One function for each metric: time a kernel, then check what it wrote."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,7 +19,6 @@ FMA_STEPS = 3072
 CHASE_STEPS = 4096
 LAUNCHES = 101
 MATRIX_SIDE = 2048
-TRANSFER_BYTES = 128 << 20
 FMA_METRICS: dict[Scalar, MetricName] = {
     "f16": "fp16_gflops",
     "f32": "fp32_gflops",
@@ -104,28 +102,6 @@ def dispatch(bench: Bench, kernel: Kernel) -> Figure:
     wanted = accumulated(before.tolist(), inputs.tolist(), 1 + len(seconds))
     expect("dispatch", bench.get(bench.small, kernel.group), wanted)
     return figure([span * 1e6 for span in seconds])
-
-
-def transfers(bench: Bench, host: memoryview) -> dict[MetricName, Figure]:
-    """`source` comes down to the host, and goes up again into `target`."""
-    words, places = np.frombuffer(host, np.uint32), bench.places(host.nbytes // 4)
-    wanted = filled(places, bench.seed)
-
-    def timed(copy: Callable[[], None]) -> Figure:
-        seconds = [wall_time(copy) for _ in turns(bench.samples)]
-        return rate(host.nbytes, seconds, working_set=host.nbytes)
-
-    download = partial(bench.engine.read, bench.source, host)
-    download()
-    words[places] = 0
-    down = timed(download)
-    expect("download", words[places], wanted)
-    upload = partial(bench.engine.write, bench.target, host)
-    upload()
-    bench.spoil(host.nbytes)
-    up = timed(upload)
-    expect("upload", bench.results(places), wanted)
-    return {"upload_gbps": up, "download_gbps": down}
 
 
 def methods(bench: Bench) -> dict[MetricName, Method]:

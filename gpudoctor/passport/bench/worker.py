@@ -7,7 +7,7 @@ from gpudoctor.compute.reference import WrongResult
 from gpudoctor.compute.sensors import DeviceIdentity, Sensors
 from gpudoctor.isolation.channel import Failed, note, wait_for_turn
 from gpudoctor.model.metrics import TENSOR_METRICS, MetricName, TuningKind
-from gpudoctor.passport.bench import metrics, tensor
+from gpudoctor.passport.bench import cooperative_matrix, metrics, tensor, transfers
 from gpudoctor.passport.bench.answer import Figure, Measured
 from gpudoctor.passport.bench.harness import Bench, Method
 from gpudoctor.passport.bench.rivals import Rivals
@@ -36,11 +36,12 @@ def measure(
     methods = metrics.methods(bench)
     if quick:
         methods = {name: methods[name] for name in QUICK}
-    omitted = _compile(bench, methods, unroll) | ({} if quick else tensor.lacking(bench))
+    omitted = _compile(bench, methods, unroll)
     methods = {name: method for name, method in methods.items() if name not in omitted}
+    omitted |= {} if quick else tensor.lacking(bench) | cooperative_matrix.omitted(engine)
     note(step="allocating buffers")
     bench.allocate()
-    staging = None if quick else bench.engine.host_memory(min(bench.size, metrics.TRANSFER_BYTES))
+    host_end = None if quick else transfers.allocate(bench)
     wait_for_turn()
 
     sweeps = metrics.sweeps(bench) if tune else {}
@@ -54,9 +55,9 @@ def measure(
         with sensors.sampling(name == "fp32_gflops"):
             figures[name] = method.measure(bench, method.kernel)
         rivals.look()
-    if staging is not None:
+    if host_end is not None:
         note(step="measuring transfers", progress=next(progress))
-        figures |= metrics.transfers(bench, staging)
+        figures |= transfers.measure(bench, host_end)
     sizes: dict[TuningKind, int] = {}
     for kind, sweep in sweeps.items():
         rivals.look()
