@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpudoctor.backends.table import DESCRIPTORS
-from gpudoctor.compute.trial import as_retried, start_trial, to_trial
+from gpudoctor.compute.trial import IdleChildren, as_retried, start_trial, to_trial
 from gpudoctor.discovery.discover import assemble
 from gpudoctor.discovery.probing import start_probe, to_probe
 from gpudoctor.doctor.collect.confinement import confined_host
+from gpudoctor.doctor.collect.losses import Witnesses
 from gpudoctor.doctor.collect.proposals import changes_mask
 from gpudoctor.isolation import limits
 from gpudoctor.model.device import Device, Route
@@ -28,13 +29,16 @@ LEAST_TIMEOUT_SECONDS = 5
 TIMES_SLOWEST_PROBE = 8
 
 
-class Attempt:
-    """One change, while it is being tried."""
+class Attempt(ExitStack):
+    """One change, while it is being tried. Leaving the `with` block ends its children."""
 
     def __init__(self, change: Change, host: Host, base: Snapshot) -> None:
+        super().__init__()
         self.change, self.host, self.base = change, host, base
         self.probes: dict[str, Probe] = {}
         self.trials: list[Trial] = []
+        self.idle: IdleChildren = {}
+        self.witnesses: Witnesses | None = None
         self.lost: tuple[Lost, ...] = ()  # on the other backends
         names = DESCRIPTORS[change.backend].probes if change.backend else [change.probe]
         self.probe_names = [name for name in names if name and base.probe(name)]
@@ -116,8 +120,16 @@ def telling(probes: Sequence[Probe]) -> Probe:
     return replace(probe, sightings=(), output=probe.output[-1000:])
 
 
+def may_overlap(snapshot: Snapshot) -> bool:
+    """Tell whether children may wait or work beside others: no card is shared, and no limit low."""
+    return not (limits.low() or limits.has_few_files() or any(map(is_in_use, snapshot.gpus)))
+
+
 def ask_probes(jobs: Sequence[tuple[Attempt, ProbeName]], timeout: float) -> None:
-    """Run each probe under its attempt's change, and keep the answer in the attempt."""
+    """Run each probe under its attempt's change, and keep the answer in the attempt.
+
+    A child that is slow to start stays for the computation, unless they are too many to keep.
+    """
     shared = any(
         PROBES[name].opens_context and any(map(is_in_use, attempt.base.gpus))
         for attempt, name in jobs
@@ -135,8 +147,12 @@ def ask_probes(jobs: Sequence[tuple[Attempt, ProbeName]], timeout: float) -> Non
                     else attempt.host
                 )
                 assert host
-                child = start_probe(spec, host, attempt.base.python if spec.users_python else None)
-                children.append((attempt, spec, stack.enter_context(child)))
+                stay = spec.stays and len(jobs) <= at_once and may_overlap(attempt.base)
+                python = attempt.base.python if spec.users_python else None
+                child = start_probe(spec, host, python, stay)
+                children.append((attempt, spec, (attempt if stay else stack).enter_context(child)))
+                if stay and spec.backend:
+                    attempt.idle[spec.backend] = child
             for attempt, spec, child in children:
                 seconds = _timeout_of(spec, attempt.base, timeout)
                 attempt.probes[spec.name] = to_probe(spec.name, child.result(seconds))
@@ -158,7 +174,8 @@ def compute(attempts: Sequence[Attempt], timeout: float) -> None:
     while batch := _next_batch(jobs):
         with ExitStack() as stack:
             children = [
-                start_trial(job.attempt.host, job.device, job.route, stack) for job in batch
+                start_trial(attempt.host, device, route, stack, attempt.idle)
+                for attempt, device, route in batch
             ]
             for job, child in zip(batch, children, strict=True):
                 trial = to_trial(job.device, job.route, child.result(timeout))

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpudoctor.doctor.collect import losses
-from gpudoctor.doctor.collect.attempts import Attempt, ask_probes, compute, telling
+from gpudoctor.doctor.collect.attempts import Attempt, ask_probes, compute, may_overlap, telling
 from gpudoctor.doctor.collect.proposals import changes_mask, proposed, unchecked_fixes
 from gpudoctor.doctor.collect.search.routes import RouteSearch
 from gpudoctor.doctor.queries import route_status
@@ -24,6 +24,7 @@ from gpudoctor.probes.host import Host
 
 # The rounds past the least go on only for this many times --timeout. One fault takes one round.
 LEAST_ROUNDS, MOST_ROUNDS, TIMEOUTS_IN_ALL = 3, 24, 3
+LIKELY_CURES = 2  # of each backend's changes, this many go on after the screening
 
 
 def run(host: Host, snapshot: Snapshot, timeout: float, may_compute: bool) -> Snapshot:
@@ -45,7 +46,9 @@ def run(host: Host, snapshot: Snapshot, timeout: float, may_compute: bool) -> Sn
 def _side_effects(host: Host, snapshot: Snapshot, timeout: float) -> Iterator[Experiment]:
     """Check for losses each fix that changes a variable and that no round has checked."""
     for change in unchecked_fixes(snapshot):
-        answers = losses.witnesses(host.with_env(change.env), snapshot, change, timeout)
+        with ExitStack() as stack:
+            witnesses = losses.call_witnesses(host.with_env(change.env), snapshot, change, stack)
+            answers = losses.hear(witnesses, timeout)
         if answers:
             probe, lost = telling(list(answers.values())), losses.lost(snapshot, answers)
             yield Experiment(change=change, probe=probe, lost=lost)
@@ -54,11 +57,12 @@ def _side_effects(host: Host, snapshot: Snapshot, timeout: float) -> Iterator[Ex
 def _round(
     host: Host, snapshot: Snapshot, changes: list[Change], timeout: float, may_compute: bool
 ) -> list[Experiment]:
-    with ExitStack() as folders:
+    with ExitStack() as stack:
         attempts = []
         for change in changes:
             with suppress(OSError):  # no temporary folder, so no experiment that needs one
-                attempts.append(Attempt(change, _changed_host(host, change, folders), snapshot))
+                changed = _changed_host(host, change, stack)
+                attempts.append(stack.enter_context(Attempt(change, changed, snapshot)))
         attempts = [attempt for attempt in attempts if attempt.probe_names]
         screening = [(attempt, name) for attempt in attempts for name in _screening_probes(attempt)]
         ask_probes(screening, timeout)
@@ -72,6 +76,10 @@ def _round(
 def _confirm(attempts: Sequence[Attempt], timeout: float, may_compute: bool) -> None:
     """Take the most promising through the rest of their backend's probes, and a computation."""
     best = [attempt for attempt in _promising(attempts) if not attempt.trials]
+    # These are likely to be the cures, so the check for losses need not wait for the proof.
+    for attempt in list(filter(_may_lose, best))[:LIKELY_CURES]:
+        if may_overlap(attempt.base):
+            _witnesses(attempt)
     ask_probes([(attempt, name) for attempt in best for name in attempt.unasked], timeout)
     if may_compute:
         compute([attempt for attempt in best if not changes_mask(attempt.change)], timeout)
@@ -82,14 +90,26 @@ def _find_losses(attempts: Sequence[Attempt], checked: set[Attempt], timeout: fl
     cures = [
         attempt
         for attempt in attempts
-        if attempt not in checked and attempt.change.env and not changes_mask(attempt.change)
-        if attempt.change.kind != HALVING and attempt.experiment().restored
+        if attempt not in checked and _may_lose(attempt) and attempt.experiment().restored
     ]
     for cure in cures:
-        answers = losses.witnesses(cure.host, cure.base, cure.change, timeout)
-        cure.lost = losses.lost(cure.base, answers)
+        with cure:
+            cure.lost = losses.lost(cure.base, losses.hear(_witnesses(cure), timeout))
     checked.update(cures)
     return any(cure.lost for cure in cures)
+
+
+def _may_lose(attempt: Attempt) -> bool:
+    change = attempt.change
+    return bool(change.env) and not changes_mask(change) and change.kind != HALVING
+
+
+def _witnesses(attempt: Attempt) -> losses.Witnesses:
+    if attempt.witnesses is None:
+        attempt.witnesses = losses.call_witnesses(
+            attempt.host, attempt.base, attempt.change, attempt
+        )
+    return attempt.witnesses
 
 
 def _less_control(experiment: Experiment, others: Iterable[Experiment]) -> Experiment:
@@ -141,7 +161,7 @@ def _promising(attempts: Sequence[Attempt]) -> list[Attempt]:
         chosen = sum(other.change.backend == attempt.change.backend for other in best)
         routes = {(device.id, route.backend) for device, route in gains[attempt]}
         if (
-            chosen < 2
+            chosen < LIKELY_CURES
             or attempt.change.kind == HALVING
             or routes - covered
             or route_status.any_trial_failed(attempt.base, attempt.change.backend)

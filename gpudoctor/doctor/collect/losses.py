@@ -7,6 +7,7 @@ from gpudoctor.backends.table import DESCRIPTORS, TITLES
 from gpudoctor.discovery.discover import assemble
 from gpudoctor.discovery.probing import start_probe, to_probe
 from gpudoctor.doctor.queries import harm
+from gpudoctor.isolation.runner import Child
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.experiment import Change, Lost
 from gpudoctor.model.probe import Probe, ProbeName
@@ -14,17 +15,21 @@ from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
 
+Witnesses = dict[ProbeName, Child]
 
-def witnesses(host: Host, base: Snapshot, change: Change, timeout: float) -> dict[str, Probe]:
+
+def call_witnesses(host: Host, base: Snapshot, change: Change, stack: ExitStack) -> Witnesses:
     """Ask NVML, and each other backend that has a working GPU, on a host that has the change."""
     backends = dict.fromkeys(backend for _, backend in harm.working_routes(base))
     names = [_quickest(base, backend) for backend in backends if backend != change.backend]
     nvml = base.probe("nvml")
     if nvml and nvml.sightings:
         names.append("nvml")
-    with ExitStack() as stack:
-        children = {name: stack.enter_context(start_probe(PROBES[name], host)) for name in names}
-        return {name: to_probe(name, child.result(timeout)) for name, child in children.items()}
+    return {name: stack.enter_context(start_probe(PROBES[name], host)) for name in names}
+
+
+def hear(witnesses: Witnesses, timeout: float) -> dict[str, Probe]:
+    return {name: to_probe(name, child.result(timeout)) for name, child in witnesses.items()}
 
 
 def lost(base: Snapshot, answers: Mapping[str, Probe]) -> tuple[Lost, ...]:
