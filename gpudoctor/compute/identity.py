@@ -13,16 +13,18 @@ GONE = "no longer lists"
 KEYS = ("uuid", "luid", "pci_address")  # a card's slices and partitions share its address
 
 
-def list_again(route: RouteAddress) -> list[Sighting]:
+def list_again(route: RouteAddress, **options: int) -> list[Sighting]:
     """Ask the probe that listed the device, in this process."""
     probe = import_module(f"gpudoctor.probes.{route['probe']}").probe
-    sightings: list[Sighting] = probe(Host("", os.environ))["sightings"]
+    sightings: list[Sighting] = probe(Host("", os.environ), **options)["sightings"]
     return sightings
 
 
 def locate(route: RouteAddress, sightings: Sequence[Sighting] | None = None) -> int:
     """Give the device's index in its API's list as that is now. Raises Failed if it is gone."""
-    wanted = route["identity"]
+    wanted, index = route["identity"], route["index"]
+    if sightings is None and index is not None and _is_in_its_place(route, index):
+        return index
     listed = {
         sighting.access.index: sighting
         for sighting in (list_again(route) if sightings is None else sightings)
@@ -39,7 +41,18 @@ def locate(route: RouteAddress, sightings: Sequence[Sighting] | None = None) -> 
         for place, seen in listed.items()
         if not any(_differ(getattr(seen, key), wanted.get(key)) for key in telling)
     ]
-    return choose(route, [place for place in places if place == route["index"]])
+    return choose(route, [place for place in places if place == index])
+
+
+def _is_in_its_place(route: RouteAddress, index: int) -> bool:
+    """Ask about this one device, where the probe can. Each of many children would list them all."""
+    uuid, driver = map(route["identity"].get, ("uuid", "driver"))
+    if not uuid or route["backend"] not in ("cuda", "hip"):
+        return False
+    return any(
+        seen.uuid == uuid and seen.access and not _differ(seen.access.driver, driver)
+        for seen in list_again(route, only=index)
+    )
 
 
 def choose(route: RouteAddress, places: Sequence[int]) -> int:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import chain, permutations, repeat
 
 from gpudoctor.compute import identity
 from gpudoctor.compute.engines import RouteAddress
 from gpudoctor.compute.peer_memory import OPENERS, PeerMemory
 from gpudoctor.compute.trial import address_of
 from gpudoctor.isolation.call import call
-from gpudoctor.isolation.channel import Failed, note, wait_for_turn
+from gpudoctor.isolation.channel import Failed, Notes, note, wait_for_turn
 from gpudoctor.isolation.runner import Child
 from gpudoctor.messages.catalogue import is_transient
 from gpudoctor.model.device import Device, Route
@@ -20,6 +20,9 @@ from gpudoctor.probes.host import Host
 
 COPY_BYTES = 4 * MIB  # many pages, since an IOMMU may map some and not others
 COPYING = "a copy between two GPUs"
+# The pairs grow as the square of the cards, so in a larger group each has only a few peers.
+LARGEST_WHOLE_GROUP, PEERS = 16, 8
+TOO_FAR = f"with over {LARGEST_WHOLE_GROUP}, each is tried with {PEERS} others"
 
 Group = list[tuple[Device, Route]]
 Verdict = tuple[CopyOutcome, str | None]
@@ -41,23 +44,36 @@ def try_copies(host: Host, group: Group, timeout: float) -> list[PeerCopy]:
 
     Opening many cards takes seconds, so the copies get a deadline of their own.
     """
-    work = call(copy_all, [address_of(card, route) for card, route in group])
-    with Child(work, {"CUDA_DEVICE_MAX_CONNECTIONS": "1", **host.env}, limits=host.limits) as child:
+    verdicts: list[Verdict] = []
+
+    def hear(notes: Notes) -> None:
+        verdicts.extend(notes.get("partial", ()))
+
+    pairs = _near_pairs(len(group))
+    work = call(copy_all, [address_of(card, route) for card, route in group], pairs)
+    env = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", **host.env}
+    with Child(work, env, limits=host.limits, on_note=hear) as child:
         child.wait_until_resting(timeout)
         child.proceed()
         result = child.result(timeout)
-    verdicts: list[Verdict] = list(result.notes.get("partial", ()))
     if result.notes.get("step") == COPYING and not is_transient(result.message):
         verdicts.append(
             ("failed" if result.outcome == "absent" else result.outcome, result.message)
         )
-    pairs = list(permutations((card.id for card, _ in group), 2))
-    verdicts += [("not-tested", result.message)] * (len(pairs) - len(verdicts))
-    backend = group[0][1].backend
+    judged = dict(zip(pairs, chain(verdicts, repeat(("not-tested", result.message))), strict=False))
+    ids, backend = [card.id for card, _ in group], group[0][1].backend
     return [
-        PeerCopy(source=source, target=target, backend=backend, outcome=outcome, message=message)
-        for (source, target), (outcome, message) in zip(pairs, verdicts, strict=True)
+        PeerCopy(source=ids[a], target=ids[b], backend=backend, outcome=outcome, message=message)
+        for a, b in permutations(range(len(group)), 2)
+        for outcome, message in [judged.get((a, b), ("not-tested", TOO_FAR))]
     ]
+
+
+def _near_pairs(count: int) -> list[tuple[int, int]]:
+    """Pair each card with all the others, or in a large group with its nearest in a ring."""
+    reach = count if count <= LARGEST_WHOLE_GROUP else PEERS // 2
+    pairs = permutations(range(count), 2)
+    return [(a, b) for a, b in pairs if min((a - b) % count, (b - a) % count) <= reach]
 
 
 def open_cards(routes: Sequence[RouteAddress], size: int) -> PeerMemory:
@@ -68,23 +84,22 @@ def open_cards(routes: Sequence[RouteAddress], size: int) -> PeerMemory:
     return OPENERS[routes[0]["backend"]](indices, size)
 
 
-def copy_all(routes: list[RouteAddress]) -> None:
+def copy_all(routes: list[RouteAddress], pairs: Sequence[Sequence[int]]) -> None:
     """The child's work. It tells each verdict at once, since the next copy may hang."""
     memory = open_cards(routes, COPY_BYTES)
+    noise = os.urandom(COPY_BYTES + len(pairs))
     wait_for_turn()
-    verdicts = []
-    for source, target in permutations(range(len(routes)), 2):
-        verdicts.append(checked_copy(memory, source, target, COPY_BYTES))
-        note(step="enabling peer access", partial=verdicts)
+    for shift, (source, target) in enumerate(pairs):
+        sent = noise[shift : shift + COPY_BYTES]  # so that no earlier copy can pass for this one
+        note(step="enabling peer access", partial=[checked_copy(memory, source, target, sent)])
 
 
-def checked_copy(memory: PeerMemory, source: int, target: int, size: int) -> Verdict:
+def checked_copy(memory: PeerMemory, source: int, target: int, sent: bytes) -> Verdict:
     try:
         if not (memory.connect(source, target) and memory.connect(target, source)):
             return "no-access", None
     except Failed as error:  # without an NVSwitch, a card may have no more than eight peers
         return "not-tested", str(error)
-    sent = os.urandom(size)  # new each time, so that no earlier copy can pass for this one
     memory.write(source, sent)
     before = memory.read(target)
     note(step=COPYING)

@@ -1,7 +1,8 @@
 """What one probe answered."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NewType, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NewType, TypeVar, cast
 
 import msgspec
 
@@ -37,7 +38,7 @@ class ProbeFacts(Value, frozen=True, kw_only=True):
     probe: ClassVar[ProbeName]
 
 
-class Probe(Value, frozen=True, kw_only=True):
+class Probe(Value, frozen=True, kw_only=True, dict=True):
     """How one probe ended, and what it said."""
 
     name: SavedProbeName
@@ -63,10 +64,17 @@ class Probe(Value, frozen=True, kw_only=True):
 
     def read(self, kind: type[V]) -> V | None:
         """Its facts, even if it went on to fail. None if an edited snapshot has spoiled them."""
-        try:
-            return msgspec.convert(self.facts, kind)
-        except msgspec.ValidationError:
-            return None
+        if kind not in self._read:
+            try:
+                self._read[kind] = msgspec.convert(self.facts, kind)
+            except msgspec.ValidationError:
+                return None
+        return cast(V, self._read[kind])
+
+    @cached_property
+    def _read(self) -> dict[type, Value]:
+        """The checks read the facts of all cards again for each card, or for each pair."""
+        return {}
 
 
 Probes = Mapping[ProbeName, Probe]

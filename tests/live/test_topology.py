@@ -1,6 +1,7 @@
 """The topology's probes on invented file trees, and links and peer copies on fake drivers."""
 
 import struct
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -10,7 +11,7 @@ from gpudoctor.doctor.judge import judge
 from gpudoctor.model.sizes import MIB
 from gpudoctor.model.topology import NvLinks, Topology
 from tests.support.doubles import runtimes
-from tests.support.doubles.nvidia import address, card, nvidia
+from tests.support.doubles.nvidia import address, card, gpu_id, nvidia
 from tests.support.doubles.sysroot import AMD, NVIDIA, PCI, Link, pci_card, radeon, sysroot
 from tests.support.probing import ask, host
 from tests.support.staging import Machine
@@ -137,6 +138,17 @@ def test_a_link_that_stalls_is_known_with_those_before_it(tmp_path):
 def copies(backend, env, timeout=60):
     (group,) = peer_groups(ask(backend, env).routes())
     return try_copies(host(env), group, timeout)
+
+
+@pytest.mark.thorough
+def test_in_a_large_group_each_card_is_tried_with_eight_and_the_rest_are_owned_up_to(tmp_path):
+    env = nvidia(tmp_path, [card(peer_writes="lost"), *[card()] * 16])
+    done = copies("cuda", env)
+    assert len(done) == 17 * 16
+    tried = Counter(copy.target for copy in done if copy.outcome != "not-tested")
+    assert (len(tried), set(tried.values())) == (17, {8})
+    assert [copy.target for copy in done if copy.outcome == "wrong"] == [gpu_id(0)] * 8
+    assert all("8 others" in copy.message for copy in done if copy.outcome == "not-tested")
 
 
 def test_each_direction_of_a_copy_is_compared(tmp_path):

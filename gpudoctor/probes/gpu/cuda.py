@@ -12,7 +12,8 @@ from gpudoctor.probes.host import Host
 from gpudoctor.probes.values import Access, Answer, CudaFacts, Sighting
 
 
-def probe(host: Host) -> Answer:
+def probe(host: Host, only: int | None = None) -> Answer:
+    """List the devices, or `only` the one at this index."""
     cuda = Cuda()
     version = cuda.version()
     note(facts=CudaFacts(cuda_version=version))
@@ -24,7 +25,8 @@ def probe(host: Host) -> Answer:
         note(message=str(error), code=error.code)
         devices = []
     note(step="cuDeviceGetAttribute")
-    return Answer(sightings=[_sighting(cuda, device, version) for device in devices])
+    wanted = (device for device in devices if only in (None, device))
+    return Answer(sightings=[_sighting(cuda, device, version) for device in wanted])
 
 
 def _sighting(cuda: Cuda, device: int, version: str | None) -> Sighting:

@@ -12,7 +12,8 @@ from gpudoctor.probes.host import Host
 from gpudoctor.probes.values import Access, Answer, HipFacts, Sighting
 
 
-def probe(host: Host) -> Answer:
+def probe(host: Host, only: int | None = None) -> Answer:
+    """List the devices, or `only` the one at this index."""
     hip = Hip()
     version = hip.version()
     note(facts=HipFacts(hip_version=version))
@@ -24,7 +25,8 @@ def probe(host: Host) -> Answer:
         note(message=str(error), code=error.code)
         count = 0
     note(step="hipGetDeviceProperties")
-    return Answer(sightings=[_sighting(hip, device, version) for device in range(count)])
+    wanted = (device for device in range(count) if only in (None, device))
+    return Answer(sightings=[_sighting(hip, device, version) for device in wanted])
 
 
 def _sighting(hip: Hip, device: int, version: str | None) -> Sighting:
