@@ -75,10 +75,11 @@ def gpudoctor(tmp_path_factory):
 
 
 def test_a_passport_is_measured_and_its_route_can_be_chosen(gpudoctor):
-    (measured,) = gpudoctor("passport", "--quick", *DX12)["measurements"]
+    (measured,) = gpudoctor("passport", *DX12)["measurements"]
     assert (measured["backend"], measured["error"]) == ("dx12", None)
     for name in ("fp32_gflops", "bandwidth_gbps"):
         assert measured["metrics"][name]["median"] > 0
+    assert measured["metrics"]["upload_gbps"]["method"] == "host buffer"
     selected = gpudoctor("select", *DX12)["selected"]
     assert (selected["device"], selected["backend"]) == (measured["device"], "dx12")
 
