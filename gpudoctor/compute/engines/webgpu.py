@@ -142,9 +142,10 @@ class WgpuEngine:
         usage = self.usage.MAP_READ | self.usage.COPY_SRC | self.usage.COPY_DST
         return self.device.create_buffer(size=size, usage=usage)
 
-    def copy(self, source: Buffer, target: Buffer, size: int) -> None:
+    def copy(self, source: Buffer, target: Buffer, size: int, times: int = 1) -> None:
         encoder = self.device.create_command_encoder()
-        encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
+        for _ in range(times):
+            encoder.copy_buffer_to_buffer(source, 0, target, 0, size)
         self._finish(encoder)
 
     def clear(self, buffer: Buffer) -> None:

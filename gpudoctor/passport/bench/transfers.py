@@ -11,7 +11,7 @@ from gpudoctor.compute.engines.webgpu import WgpuEngine
 from gpudoctor.compute.reference import Words, expect, filled
 from gpudoctor.model.metrics import HOST_BUFFER, STAGED, MetricName
 from gpudoctor.passport.bench.answer import Figure
-from gpudoctor.passport.bench.harness import Bench, Places
+from gpudoctor.passport.bench.harness import MOST_REPEATS, SAMPLE_SECONDS, Bench, Places
 from gpudoctor.passport.bench.samples import rate, turns, wall_time
 
 BYTES = 128 << 20
@@ -23,9 +23,9 @@ class HostEnd(Protocol):
     size: int
     method: str | None
 
-    def download(self, source: Buffer) -> None: ...
+    def download(self, source: Buffer, times: int) -> None: ...
 
-    def upload(self, target: Buffer) -> None: ...
+    def upload(self, target: Buffer, times: int) -> None: ...
 
     def clear(self) -> None: ...
 
@@ -39,11 +39,13 @@ class HostMemory:
         self.engine, self.data, self.method = engine, engine.host_memory(size), method
         self.size = self.data.nbytes
 
-    def download(self, source: Buffer) -> None:
-        self.engine.read(source, self.data)
+    def download(self, source: Buffer, times: int) -> None:
+        for _ in range(times):
+            self.engine.read(source, self.data)
 
-    def upload(self, target: Buffer) -> None:
-        self.engine.write(target, self.data)
+    def upload(self, target: Buffer, times: int) -> None:
+        for _ in range(times):
+            self.engine.write(target, self.data)
 
     def clear(self) -> None:
         np.frombuffer(self.data, np.uint32).fill(0)
@@ -60,11 +62,11 @@ class HostBuffer:
     def __init__(self, engine: WgpuEngine, size: int) -> None:
         self.engine, self.size, self.buffer = engine, size, engine.host_buffer(size)
 
-    def download(self, source: Buffer) -> None:
-        self.engine.copy(source, self.buffer, self.size)
+    def download(self, source: Buffer, times: int) -> None:
+        self.engine.copy(source, self.buffer, self.size, times)
 
-    def upload(self, target: Buffer) -> None:
-        self.engine.copy(self.buffer, target, self.size)
+    def upload(self, target: Buffer, times: int) -> None:
+        self.engine.copy(self.buffer, target, self.size, times)
 
     def clear(self) -> None:
         self.engine.clear(self.buffer)
@@ -87,10 +89,12 @@ def measure(bench: Bench, host: HostEnd) -> dict[MetricName, Figure]:
     places = bench.places(host.size // 4)
     wanted = filled(places, bench.seed)
 
-    def timed(copy: Callable[[], None], spoil: Callable[[], None]) -> Figure:
-        copy()  # the first copy also pays for the pages
+    def timed(copy: Callable[[int], None], spoil: Callable[[], None]) -> Figure:
+        copy(1)  # the first copy also pays for the pages
+        # Vulkan takes 0.4 ms to submit and wait, a seventh of one copy over PCIe 5.
+        times = min(MOST_REPEATS, int(SAMPLE_SECONDS / wall_time(partial(copy, 1))) + 1)
         spoil()
-        seconds = [wall_time(copy) for _ in turns(bench.samples)]
+        seconds = [wall_time(partial(copy, times)) / times for _ in turns(bench.samples)]
         figure = rate(host.size, seconds, working_set=host.size)
         if host.method:
             figure["method"] = host.method
