@@ -42,10 +42,33 @@ def discover_quickly(probing: Probing, timeout: float) -> Snapshot:
             cached.probe for cached in stored if cached.stamp == stamps.get(cached.probe.name)
         )
         known = {probe.name: probe for probe in current}
-    known = _without_absences(known, snapshot_of(probing.host, [*live, *known.values()]))
-    remembered = [known[spec.name] for spec in slow if spec.name in known]
-    asked = probing.collect(timeout, [spec for spec in slow if spec.name not in known])
+    seen = snapshot_of(probing.host, [*live, *known.values()])
+    kept = _without_absences(known, seen)
+    through_wgpu = {name: known[name] for name in known.keys() - kept if _follows(name, seen)}
+    kept |= through_wgpu
+    asked = probing.collect(timeout, [spec for spec in slow if spec.name not in kept])
+    if through_wgpu and any(_differs(probe, known.get(probe.name)) for probe in asked):
+        asked += probing.collect(timeout, [spec for spec in slow if spec.name in through_wgpu])
+    remembered = [kept[spec.name] for spec in slow if spec.name in kept]
     return snapshot_of(probing.host, [*live, *remembered, *asked])
+
+
+def _follows(name: ProbeName, seen: Snapshot) -> bool:
+    """Tell whether this listing of wgpu's can gain a GPU only if a quicker probe's answer changes.
+
+    That holds if wgpu listed all that the native API did. GL has no native probe, so there it holds
+    only where Linux shows no card and no node through which GL could reach one.
+    """
+    probes = {probe.name: probe for probe in seen.probes}
+    listed, native = len(probes[name].sightings), PROBES[name].native
+    if native:
+        return native in probes and 0 < listed == len(probes[native].sightings)
+    in_reach = seen.platform != "linux" or seen.gpus or (seen.stamps and seen.stamps.nodes)
+    return PROBES[name].backend == "gl" and listed > 0 and not in_reach
+
+
+def _differs(fresh: Probe, stored: Probe | None) -> bool:
+    return _without_readings(fresh).sightings != (stored.sightings if stored else ())
 
 
 def _without_absences(known: Mapping[ProbeName, Probe], seen: Snapshot) -> dict[ProbeName, Probe]:
