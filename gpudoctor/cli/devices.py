@@ -1,5 +1,6 @@
 """`gpudoctor devices`."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -88,6 +89,9 @@ def devices(
         snapshot = read_snapshot(replay)
     else:
         holders = None if fields else PROBES["holders"] if as_json else sensing.HOLDERS
+        _start_early(probing, holders)
+        if not (fields or as_json):
+            importlib.import_module("gpudoctor.render.devices")  # while the drivers start
         snapshot = _with_claims(_discover(probing, timeout, holders), probing.host)
         if has_several_cards(snapshot) if as_json else verbose and snapshot.gpus:
             snapshot = with_topology(probing, snapshot, timeout)
@@ -111,6 +115,12 @@ def _check(given: set[str], interval: float | None) -> None:
             raise Usage(f"{flag} goes with {' or '.join(others)}")
     if interval is not None and not SHORTEST_INTERVAL <= interval <= LONGEST_INTERVAL:
         raise Usage(f"--interval takes from {SHORTEST_INTERVAL} to {LONGEST_INTERVAL} seconds")
+
+
+def _start_early(probing: Probing, holders: ProbeSpec | None) -> None:
+    """An NVML that is still starting most likely has a card, so `holders` starts beside it."""
+    if holders and (nvml := probing.children.get("nvml")) and nvml.alive:
+        probing.start([holders])
 
 
 def _discover(
