@@ -8,41 +8,33 @@ from functools import partial
 
 import torch
 
-from gpudoctor.passport.bench.tensor import PAUSE_SECONDS
+from gpudoctor.passport.bench.tensor import SAMPLE_SECONDS
 
 COLUMNS, BUFFER_BYTES, TRANSFER_BYTES = 8192, 1 << 30, 128 << 20
 SIDE, REST_SECONDS = 8192, 0.2
 
 
+def timed(action: Callable[[], object], repeats: int) -> float:
+    """The seconds of one action, by the device's timer."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(200_000)  # the card waits while Python queues the work, and that is not timed
+    start.record()
+    for _ in range(repeats):
+        action()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end) / 1e3 / repeats)
+
+
 def rate(work: int, action: Callable[[], object], repeats: int = 8) -> float:
-    seconds = []
-    for _ in range(10):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        for _ in range(repeats):
-            action()
-        end.record()
-        end.synchronize()
-        seconds.append(start.elapsed_time(end) / 1e3 / repeats)
-    return float(work / statistics.median(seconds[1:]) / 1e9)
+    return work / statistics.median([timed(action, repeats) for _ in range(10)][1:]) / 1e9
 
 
 def burst(action: Callable[[], object]) -> float:
-    """One product of SIDE cubed after each pause, as the passport times its tensor figures."""
-    action()
-    torch.cuda.synchronize()
+    """As the passport's tensor figures: a pause, then seven samples of about 4 ms."""
+    repeats = max(1, round(SAMPLE_SECONDS / min(timed(action, 1), timed(action, 1))))
     time.sleep(REST_SECONDS)
-    seconds = []
-    for _ in range(9):
-        time.sleep(PAUSE_SECONDS)
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(400_000)  # the card idles while Python queues, so that is not timed
-        start.record()
-        action()
-        end.record()
-        end.synchronize()
-        seconds.append(start.elapsed_time(end) / 1e3)
-    return float(2 * SIDE**3 / statistics.median(seconds) / 1e9)
+    return float(2 * SIDE**3 / statistics.median(timed(action, repeats) for _ in range(7)) / 1e9)
 
 
 def tensor_rates() -> dict[str, float]:
@@ -58,7 +50,6 @@ def tensor_rates() -> dict[str, float]:
         one = torch.ones((), device="cuda")
         product = partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16)
         found["tensor_fp8_gflops"] = burst(product)
-        found["tensor_fp8_gflops, with fast sums"] = burst(partial(product, use_fast_accum=True))
     a, b = torch.randint(-128, 128, (2, SIDE, SIDE), dtype=torch.int8, device="cuda")
     found["tensor_int8_gops"] = max(burst(partial(torch._int_mm, a, c)) for c in (b, b.T))
     return found

@@ -15,7 +15,7 @@ from gpudoctor.probes.values import Health
 if TYPE_CHECKING:
     from gpudoctor.model.device import DeviceType
 
-INTERVAL_SECONDS = 0.04
+INTERVAL_SECONDS = 0.02
 FROM_FILES = {vendors.AMD: amdgpu.health_at, vendors.INTEL: intel.health_at}
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpudoctor.compute.trial import try_routes
 from gpudoctor.model.passport import Measurement, PassportStatus
 from gpudoctor.occupancy.use import is_in_use
-from gpudoctor.passport.measure import RunSettings
+from gpudoctor.passport.measure import RunSettings, Target
 
 
 def news(
@@ -23,8 +23,12 @@ def news(
         if not new.failed or new.backend == "cpu" or is_in_use(routes[new.key][0]):
             yield new
         elif not (old and (old.error, old.stamp) == (new.error, new.stamp) and _was_tried(old)):
-            (trial,) = try_routes(run.host, [routes[new.key]], run.timeout)
-            yield replace(new, passed_trial=trial.outcome == "ok" or trial.transient)
+            yield new if _was_tried(new) else _tried(run, new, routes[new.key])
+
+
+def _tried(run: RunSettings, new: Measurement, target: Target) -> Measurement:
+    (trial,) = try_routes(run.host, [target], run.timeout)
+    return replace(new, passed_trial=trial.outcome == "ok" or trial.transient)
 
 
 def _was_tried(old: Measurement) -> bool:

@@ -174,6 +174,7 @@ def _start(
             quick=run.options.quick,
             tune=run.options.tune,
             main=os.getpid(),
+            has_driver=route.backend in run.idle and run.idle[route.backend].idle,
         )
     return start_on_route(work, route, run.host.env, stack, run.idle, partial(report, target))
 
@@ -200,7 +201,10 @@ def _measurement(run: RunSettings, device: Device, route: Route, result: Result)
     if result.outcome != "ok":
         trial = to_trial(device, route, result)
         passing = result.outcome == "timed-out" or bool(PASSING.search(trial.message or ""))
-        return replace(empty, error=trial.message, transient=trial.transient or passing)
+        failure = replace(empty, error=trial.message, transient=trial.transient or passing)
+        # A trial begins by opening the device too.
+        opened = route.backend == "cpu" or result.notes.get("partial") == calls.OPENED
+        return replace(failure, passed_trial=False) if failure.failed and not opened else failure
     measured = convert_exactly(msgspec.to_builtins(empty) | result.value, Measurement)
     return replace(
         measured,

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, closing
 from gpudoctor.discovery.discover import discover
 from gpudoctor.discovery.probing import SENSORS, Probing
 from gpudoctor.model.device import Device, Sighting
+from gpudoctor.model.sizes import MIB
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.occupancy.use import is_in_use
 from gpudoctor.probes.host import Host
@@ -19,6 +20,7 @@ BUSY_PERCENT = 10
 FADE_SECONDS = 2.5
 # A job may rest between its bursts, so one quiet reading shows nothing.
 WATCH_SECONDS, PAUSE_SECONDS = 0.5, 0.05
+EMPTY_BYTES = 8 * MIB  # less than any context takes
 IN_USE = "another process was using the GPU"
 
 
@@ -38,6 +40,22 @@ def settled(host: Host, snapshot: Snapshot, timeout: float) -> Snapshot:
     with _kept_open(host, snapshot.gpus):
         _wait_for_quiet(host, list(snapshot.gpus), timeout, time.monotonic() + FADE_SECONDS)
         return discover(host, timeout)
+
+
+def found_empty(host: Host, cards: list[Device], timeout: float) -> set[str]:
+    """The ids of the cards that hold no process and no memory, so that any load on them is ours.
+
+    Memory shows a job in another container, which no list of processes does.
+    """
+    readings = _read(host, cards, timeout) if cards else {}
+    return {id for id, seen in readings.items() if _is_empty(seen)}
+
+
+def _is_empty(card: Sighting) -> bool:
+    total, free, own = card.memory_total_bytes, card.memory_free_bytes, card.memory_reserved_bytes
+    if total is None or free is None or own is None:
+        return False
+    return card.health.process_count == 0 and total - free - own < EMPTY_BYTES
 
 
 def seen_after(host: Host, devices: Iterable[Device], timeout: float) -> dict[str, str]:

@@ -29,7 +29,7 @@ from gpudoctor.passport.report import report
 from gpudoctor.passport.targets import chosen_measurements, due_of, names_cpu, targets_of
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
-from gpudoctor.records import history, probe_cache, staleness, store
+from gpudoctor.records import history, probe_cache, staleness, store, turns
 from gpudoctor.records.best import bests
 from gpudoctor.records.peers import merged_peers
 
@@ -80,7 +80,7 @@ def measure_passport(
     host = host or Host.local()
     snapshot = snapshot or discover(host, timeout)
     machine = _machine(snapshot)
-    with store.locked(machine, lambda: progress(0, WAITING)) as waited:
+    with turns.locked(machine, lambda: progress(0, WAITING)) as waited:
         old, problem = store.load(machine)
         due = due_of(targets_of(snapshot, options), staleness.status_of(old, snapshot), options)
         if any(d.type != "cpu" and (waited or neighbours.seen_before(d)) for d, _ in due):
@@ -127,7 +127,7 @@ def clear_passport(options: PassportOptions, snapshot: Snapshot) -> PassportRepo
             ),
         )
 
-    with store.locked(machine, lambda: None):
+    with turns.locked(machine, lambda: None):
         passport, problem = store.load(machine)
         if options.is_whole:
             passport, errors = Passport(machine=machine), store.remove(machine)
@@ -192,7 +192,10 @@ def _with_neighbours(
     if not (cards := [gpu for gpu in run.snapshot.gpus if gpu.id in ids]):
         return measured
     progress(1, "watching for other work")
-    seen = neighbours.seen_after(run.host, cards, run.timeout)
+    # An empty card needs no watch, if its driver has shown that it counts processes: ours.
+    counted = {new.device for new in measured if new.under_load and new.under_load.process_count}
+    empty = neighbours.found_empty(run.host, [c for c in cards if c.id in counted], run.timeout)
+    seen = neighbours.seen_after(run.host, [c for c in cards if c.id not in empty], run.timeout)
     return [replace(new, disturbed=seen.get(new.device)) if new.sound else new for new in measured]
 
 

@@ -1,34 +1,10 @@
-"""Keep two runs from measuring at once, and from writing at once."""
+"""A lock that needs no file of its own, as keeps two runs from writing at once."""
 
 import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-from gpudoctor.records import ownership
-
-
-@contextlib.contextmanager
-def on_file(path: Path, on_wait: Callable[[], None]) -> Iterator[bool]:
-    """Hold a lock file, which may be another user's. Gives whether this run had to wait."""
-    import filelock
-
-    lock, waited, is_new = filelock.FileLock(path), False, not os.path.lexists(path)
-    with contextlib.ExitStack() as held:
-        try:
-            ownership.make_folder(path.parent)
-            try:
-                held.enter_context(lock.acquire(blocking=False))
-            except filelock.Timeout:
-                on_wait()
-                held.enter_context(lock.acquire())
-                waited = True
-        except (OSError, NotImplementedError):
-            waited = held.enter_context(by_reading(path, on_wait))
-        if is_new:
-            ownership.hand_over(path)
-        yield waited
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import contextlib
 import glob
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,7 +67,7 @@ def update(machine: str, change: Callable[[Passport], Passport]) -> list[str]:
         ownership.make_folder(real.parent)
         with locks.by_reading(real.parent):
             old, document, problem = _read(path, machine)
-            _refuse_named(problem)
+            refuse_named(problem)
             new = later_releases.rewritten(document, old, change(old))
             for draft in real.parent.glob(f".{glob.escape(real.name)}.{'[0-9a-f]' * 8}"):
                 draft.unlink()  # of a run that was killed
@@ -97,23 +97,6 @@ def remove(machine: str) -> list[str]:
     return []
 
 
-@contextlib.contextmanager
-def locked(machine: str, on_wait: Callable[[], None]) -> Iterator[bool]:
-    """Keep two runs from measuring at once. Gives whether this one had to wait.
-
-    Raises if the user has named a file that is not this machine's passport.
-    """
-    if not (path := path_for(machine)):
-        yield False
-        return
-    if named_file():
-        _refuse_named(load(machine)[1])
-    # Beside a file of the user's, NAME.lock could be another tool's.
-    lock = path.with_name(f".{path.name}.lock") if named_file() else path.with_suffix(".lock")
-    with locks.on_file(lock, on_wait) as waited:
-        yield waited
-
-
 def _read(path: Path | None, machine: str) -> _Stored:
     empty = _Stored(Passport(machine=machine), {})
     if not path or not os.path.exists(path):
@@ -134,7 +117,7 @@ def _read(path: Path | None, machine: str) -> _Stored:
     return _Stored(replace(passport, measurements=tuple(safe)), document)
 
 
-def _refuse_named(problem: str | None) -> None:
+def refuse_named(problem: str | None) -> None:
     if problem and named_file():
         raise BadInput(f"{problem}; it is left as it is, so name another file")
 

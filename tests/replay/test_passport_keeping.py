@@ -14,7 +14,7 @@ from gpudoctor.model import codec
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.passport import PassportOptions
 from gpudoctor.passport import update
-from gpudoctor.records import store
+from gpudoctor.records import store, turns
 from tests.support.passports import desk, h100
 from tests.support.replaying import replay
 from tests.unit.test_passport_format import SAMPLE, assert_holds
@@ -96,18 +96,18 @@ def test_a_run_with_no_use_of_the_lock_file_keeps_anothers_figures(desk, monkeyp
 
 def test_runs_take_turns_at_a_lock_file_that_they_cannot_write(desk):
     desk.path.with_suffix(".lock").mkdir(parents=True)  # not even root can write to that
-    waiting, turns = threading.Event(), []
+    waiting, waits = threading.Event(), []
 
     def second():
-        with store.locked("m", waiting.set) as waited:
-            turns.append(waited)
+        with turns.locked("m", waiting.set) as waited:
+            waits.append(waited)
             waiting.set()
 
-    with store.locked("m", lambda: None):
+    with turns.locked("m", lambda: None):
         (thread := threading.Thread(target=second)).start()
-        assert waiting.wait(30) and not turns
+        assert waiting.wait(30) and not waits
     thread.join()
-    assert turns == [True]
+    assert waits == [True]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's home")

@@ -9,9 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 from gpudoctor.model.device import Health, Sighting
-from gpudoctor.passport import measure, neighbours
+from gpudoctor.passport import measure, neighbours, update
 from gpudoctor.passport.bench import rivals
 from tests import machines
+from tests.unit.test_ranking import measured
 
 H100 = machines.load("h100")
 GPU = H100.gpus[0]
@@ -80,6 +81,34 @@ def test_the_driver_is_kept_open_so_that_its_scrubbing_ends(monkeypatch, look):
 )
 def test_work_that_outlasts_ours_is_a_neighbours(monkeypatch, readings, words):
     assert words in watching(monkeypatch, readings)
+
+
+@pytest.mark.parametrize(
+    ("ours", "processes", "used_mib", "reserved", "watched"),
+    [
+        (1, 0, 0, 500 << 20, False),
+        (0, 0, 0, 500 << 20, True),  # this driver did not list even us
+        (1, 1, 0, 500 << 20, True),
+        (1, None, 0, 500 << 20, True),
+        (1, 0, 32, 500 << 20, True),  # a job in another container
+        (1, 0, 0, None, True),
+    ],
+)
+def test_only_a_card_that_is_surely_empty_goes_unwatched(
+    monkeypatch, ours, processes, used_mib, reserved, watched
+):
+    reading = Sighting(
+        memory_total_bytes=80 << 30,
+        memory_free_bytes=(80 << 30) - (500 + used_mib << 20),
+        memory_reserved_bytes=reserved,
+        health=Health(process_count=processes, load_percent=100),
+    )
+    monkeypatch.setattr(neighbours, "_read", lambda *_: {GPU.id: reading})
+    monkeypatch.setattr(neighbours, "seen_after", lambda _, cards, __: {c.id: "!" for c in cards})
+    ran = replace(measured("cuda", gemv_gbps=1), under_load=Health(process_count=ours))
+    run = measure.RunSettings(None, H100, None, 1, {})
+    (after,) = update._with_neighbours(run, [ran], lambda *_: None)
+    assert bool(after.disturbed) == watched
 
 
 def card_with(listed):

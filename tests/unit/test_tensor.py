@@ -15,7 +15,7 @@ from tests.support.tensor_machine import bench_on, decode
 
 @pytest.fixture(autouse=True)
 def short(monkeypatch):
-    for name, value in {"FIRST_TURNS": 1, "MOST_TURNS": 1, "PAUSE_SECONDS": 0}.items():
+    for name, value in {"FIRST_PASSES": 1, "MOST_PASSES": 1, "PAUSE_SECONDS": 0}.items():
         monkeypatch.setattr(tensor, name, value)
 
 
@@ -79,10 +79,7 @@ def test_the_operations_that_are_counted_are_those_of_the_instructions(architect
             m, n, k = map(int, one.shape[1:].replace("n", " ").replace("k", " ").split())
             count = tensor_cores.template_values(kind, one)["PRODUCTS"].count(one.shape)
             teams = 2 if one.file == "wgmma" else 8 * 4 if architecture == 70 else 8
-            assert (
-                operands.operations(kind, one)
-                == 2 * m * n * k * count * teams * tensor_cores.PASSES
-            )
+            assert operands.operations(kind, one) == 2 * m * n * k * count * teams * one.passes
 
 
 @pytest.mark.parametrize("kind", TENSOR_METRICS)

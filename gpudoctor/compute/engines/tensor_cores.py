@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from gpudoctor.compute.engines.base import Scalar
 
 # A turn of a kernel passes several times over its slices, each of which is 32 bytes deep.
-SLICES, PASSES = 4, 4
+SLICES = 4
 HOPPER = 90
 VOLTA_SHAPE = "m8n8k4"
 
@@ -20,6 +20,7 @@ class Instruction(NamedTuple):
     shape: str
     target: str  # the oldest architecture that has it
     version: str  # of PTX
+    passes: int = 4
 
     @property
     def name(self) -> str:
@@ -50,7 +51,8 @@ BYTES: dict[Scalar, int] = {"f16": 2, "bf16": 2, "tf32": 4, "fp8": 1, "int8": 1}
 def instruction(scalar: Scalar, architecture: int) -> Instruction | None:
     """The fastest that we have for this type, or None if the architecture lacks the type."""
     if architecture == HOPPER:  # no later one has wgmma
-        return Instruction("wgmma", f"m64n256k{32 // BYTES[scalar]}", "90a", "8.0")
+        passes = 8 if scalar == "fp8" else 64  # fp8's sums are too coarse to run on for longer
+        return Instruction("wgmma", f"m64n256k{32 // BYTES[scalar]}", "90a", "8.0", passes)
     return next((one for one in TYPES[scalar][1] if int(one.target) <= architecture), None)
 
 
@@ -79,7 +81,7 @@ def template_values(scalar: Scalar, one: Instruction) -> dict[str, object]:
         lines = _mma(f"mma.sync.aligned.{one.shape}.row.col.{types}.{total}", one.shape, scalar)
     return {
         "PRODUCTS": "\n".join(f"    {line};" for line in lines),
-        "PASSES": PASSES,
+        "PASSES": one.passes,
         "SUM": total,
         "ZERO": "0" if scalar == "int8" else "0.0",
     }

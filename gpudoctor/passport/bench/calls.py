@@ -1,9 +1,12 @@
 """What a measuring child is asked to do. The parent imports this too, so numpy comes later."""
 
 import os
+import threading
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpudoctor.compute.engines import RouteAddress, open_engine
+from gpudoctor.isolation.channel import note
 from gpudoctor.probes.host import Host
 
 if TYPE_CHECKING:
@@ -11,6 +14,7 @@ if TYPE_CHECKING:
     from gpudoctor.passport.bench.answer import Measured
 
 BLAS_THREADS = "OPENBLAS_NUM_THREADS"  # read once, when numpy is imported
+OPENED = "opened"
 
 
 def measure_route(
@@ -22,12 +26,19 @@ def measure_route(
     quick: bool,
     tune: bool,
     main: int,
+    has_driver: bool = False,
 ) -> "Measured":
-    """Measure one route with our kernels, on two buffers of `size` bytes."""
+    """Measure one route with our kernels, on two buffers of `size` bytes.
+
+    A child that `has_driver` has listed the route, and so has loaded its driver already.
+    """
     # The BLAS would start a spinning thread on every core, for sums that only check results.
     os.environ[BLAS_THREADS] = "1"
-    # First, since numpy loads the system's C++ library, which is too old for a conda ROCm.
+    # Never before the driver: numpy loads the system's C++ library, too old for a conda ROCm.
+    if has_driver:
+        threading.Thread(target=import_module, args=["numpy.random"], daemon=True).start()
     engine = open_engine(route)
+    note(partial=OPENED)
     from gpudoctor.passport.bench import worker
 
     return worker.measure(

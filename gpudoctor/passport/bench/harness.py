@@ -53,8 +53,9 @@ class Timing(NamedTuple):
 class Bench:
     """An engine with its buffers. `source` holds random floats; kernels write to `target`."""
 
-    def __init__(self, engine: Engine, size: int, samples: int) -> None:
-        self.engine, self.samples = engine, samples
+    def __init__(self, engine: Engine, size: int, samples: int, share: float = 1) -> None:
+        """`share` shortens each dispatch and sample."""
+        self.engine, self.samples, self.share = engine, samples, share
         self.size = min(size, power_of_two(engine.max_buffer_bytes))
         self.group = min(256, power_of_two(engine.max_group))
         self.random = np.random.default_rng()
@@ -120,7 +121,7 @@ class Bench:
         """
         groups, seconds = self._slice(job)
         slices = min(self.samples, job.groups // groups) if streaming else 1
-        repeats = min(MOST_REPEATS, int(SAMPLE_SECONDS / seconds) + 1)
+        repeats = min(MOST_REPEATS, int(self.share * SAMPLE_SECONDS / seconds) + 1)
         single = self.overhead(self.bind(job, 1), repeats) if groups > 1 else None
         self.spoil(self.size if streaming else groups * output_bytes)
         launches = [self.bind(job, groups, first * groups) for first in range(slices)]
@@ -146,7 +147,7 @@ class Bench:
     def _slice(self, job: Job) -> tuple[int, float]:
         """The workgroups of one dispatch, and its seconds: grown from one, so none is long."""
         if job.kernel not in self._slices:
-            groups, aim = 1, DISPATCH_SECONDS
+            groups, aim = 1, self.share * DISPATCH_SECONDS
             while True:
                 run = partial(self.engine.run, self.bind(job, groups))
                 seconds = wall_time(run)

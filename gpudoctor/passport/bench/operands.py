@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpudoctor.compute.engines.base import Scalar
-from gpudoctor.compute.engines.tensor_cores import BYTES, PASSES, SLICES, VOLTA_SHAPE, Instruction
+from gpudoctor.compute.engines.tensor_cores import BYTES, SLICES, VOLTA_SHAPE, Instruction
 from gpudoctor.compute.reference import Floats
 
 GROUP, WARP = 256, 32
@@ -30,12 +30,12 @@ def operands(scalar: Scalar, one: Instruction, random: np.random.Generator) -> O
     columns = columns[:, : COLUMNS[one.file] // 4]
     totals = (_volta_totals if one.shape == VOLTA_SHAPE else _totals)(rows, columns)
     data = np.concatenate([column_bits.ravel(), row_bits.ravel()])
-    return Operands(data, PASSES * totals.ravel())
+    return Operands(data, one.passes * totals.ravel())
 
 
 def operations(scalar: Scalar, one: Instruction) -> int:
     """Those of one workgroup in one turn. A multiply-add counts as two."""
-    rows, depth = 16 * GROUP // WARP, PASSES * SLICES * 32 // BYTES[scalar]
+    rows, depth = 16 * GROUP // WARP, one.passes * SLICES * 32 // BYTES[scalar]
     return 2 * rows * COLUMNS[one.file] * depth
 
 

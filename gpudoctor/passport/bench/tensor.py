@@ -11,15 +11,15 @@ from gpudoctor.compute.engines.cuda import CudaEngine
 from gpudoctor.compute.reference import expect, floats
 from gpudoctor.model.metrics import TENSOR_METRICS, MetricName
 from gpudoctor.passport.bench.answer import Figure
-from gpudoctor.passport.bench.harness import Bench, Job, Method, trusted
+from gpudoctor.passport.bench.harness import Bench, Clock, Job, Method, trusted
 from gpudoctor.passport.bench.operands import GROUP, operands, operations
 from gpudoctor.passport.bench.samples import rate, turns
 
 # A longer load would measure the power limit and the cooling, as `stress` does.
-BURST_SECONDS, PAUSE_SECONDS = 0.002, 0.002
-FIRST_TURNS, MOST_TURNS = 32, 4096
+PAUSE_SECONDS, SAMPLE_SECONDS = 0.02, 0.004
+FIRST_PASSES, MOST_PASSES = 128, 32768
 # Of a typical total. The tensor cores cut their sums short, and fp8's to 13 bits.
-TOLERANCE: dict[Scalar, float] = {"f16": 2e-3, "bf16": 2e-3, "tf32": 2e-3, "fp8": 0.04}
+TOLERANCE: dict[Scalar, float] = {"f16": 2e-3, "bf16": 2e-3, "tf32": 2e-3, "fp8": 0.05}
 
 
 def methods(bench: Bench) -> dict[MetricName, Method]:
@@ -54,15 +54,15 @@ def _measure(engine: CudaEngine, bench: Bench, kernel: Kernel) -> Figure:
     groups = engine.multiprocessors * (1 if one.file == "wgmma" else 2)
     job = Job(kernel, groups, (bench.source, bench.operand, bench.target))
 
-    def burst(count: int) -> tuple[float | None, float]:
-        time.sleep(PAUSE_SECONDS)
+    def clock(count: int) -> Clock:
         return bench.clock(bench.bind(job._replace(params=Params(total=count)), groups))
 
-    burst(1)  # the driver loads a kernel at its first launch
-    first = min(trusted([burst(FIRST_TURNS) for _ in range(2)])[0])
-    count = min(MOST_TURNS, max(FIRST_TURNS, int(FIRST_TURNS * BURST_SECONDS / first)))
+    few = max(1, FIRST_PASSES // one.passes)
+    first = min(wall for _, wall in (clock(few), clock(few)))  # the first launch loads the kernel
+    count = max(1, min(MOST_PASSES // one.passes, int(few * SAMPLE_SECONDS / first)))
     bench.spoil(4 * groups * GROUP)
-    seconds, timer = trusted([burst(count) for _ in turns(bench.samples)])
+    time.sleep(PAUSE_SECONDS)
+    seconds, timer = trusted([clock(count) for _ in turns(bench.samples)])
 
     threads = bench.places(groups * GROUP)
     got, wanted = bench.results(threads), count * totals[threads % GROUP]

@@ -16,6 +16,7 @@ from gpudoctor.probes.host import Host
 QUICK: tuple[MetricName, ...] = ("bandwidth_gbps", "gemv_gbps", "fp32_gflops")
 # A driver that offers one of these and then refuses its kernel is still fit for everything else.
 OPTIONAL: tuple[MetricName, ...] = ("fp16_gflops", "fp64_gflops", *TENSOR_METRICS.values())
+BRIEF = 0.4  # a card with memory and cores of its own is steady over this share of a sample
 # A GPU spends an issue slot on each turn of a loop. Software renderers compile long loops slowly.
 UNROLL, SOFTWARE_UNROLL = 128, 8
 
@@ -30,7 +31,8 @@ def measure(
     tune: bool,
     main: int,
 ) -> Measured:
-    bench = Bench(engine, size, samples=5 if quick else 7)
+    is_brief = quick and device["type"] == "discrete"
+    bench = Bench(engine, size, samples=5 if quick else 7, share=BRIEF if is_brief else 1)
     sensors = Sensors(host, device)
     unroll = SOFTWARE_UNROLL if device["type"] == "software" else UNROLL
     methods = metrics.methods(bench)
@@ -75,7 +77,8 @@ def measure(
 
 def _compile(bench: Bench, methods: dict[MetricName, Method], unroll: int) -> dict[MetricName, str]:
     """Compile the kernels. Returns the optional metrics that the driver refused, with its words."""
-    helpers = [bench.kernel("fill"), bench.kernel("gather"), bench.kernel("link")]
+    helpers = [bench.kernel("fill"), bench.kernel("gather")]
+    helpers += [bench.kernel("link")] if "memory_latency_ns" in methods else []
     needed = [method.kernel for name, method in methods.items() if name not in OPTIONAL]
     bench.engine.compile(helpers + needed, unroll)
     omitted: dict[MetricName, str] = {}

@@ -11,7 +11,7 @@ from gpudoctor.model.race import Race
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.passport.report import report
 from gpudoctor.passport.update import WAITING
-from gpudoctor.records import races, staleness, store
+from gpudoctor.records import races, staleness, store, turns
 from gpudoctor.records.ranking import TYPES
 
 
@@ -22,7 +22,7 @@ def wait_for_others(snapshot: Snapshot, will_store: bool, tell: Callable[[str], 
     """
     if not (will_store or snapshot.stamps):
         return False
-    with store.locked(_machine(snapshot), lambda: tell(WAITING)) as waited:
+    with turns.locked(_machine(snapshot), lambda: tell(WAITING)) as waited:
         return waited
 
 
