@@ -1,5 +1,7 @@
 """The quick reading of wgpu's header gives what cffi's own parser gives."""
 
+import runpy
+
 import cffi
 import pytest
 
@@ -28,18 +30,20 @@ def contents(ffi, path):
     for name in dir(library):
         try:
             value = getattr(library, name)
-        except NotImplementedError:  # a constant that is an expression
+        except ffi.error:  # a constant that is an expression
             continue
         found[name] = value if isinstance(value, int) else shape(ffi, ffi.typeof(value))
     return found
 
 
-def test_every_type_function_and_constant_is_what_cffi_reads():
+def test_every_type_function_and_constant_is_what_cffi_reads(tmp_path):
     from wgpu.backends.wgpu_native._ffi import get_wgpu_header, lib_path
 
     header, theirs = get_wgpu_header(), cffi.FFI()
     theirs.cdef(header)
-    expected = contents(theirs, lib_path)
+    theirs.set_source("theirs", None)
+    theirs.emit_python_code(str(tmp_path / "theirs.py"))  # or each name would be parsed anew
+    expected = contents(runpy.run_path(tmp_path / "theirs.py")["ffi"], lib_path)
     assert {"WGPULimits", "wgpuCreateInstance", "WGPUBackendType_Vulkan"} < set(expected)
     assert contents(Tables(header).ffi(), lib_path) == expected
 
