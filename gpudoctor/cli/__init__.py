@@ -61,6 +61,10 @@ def _head_start(arguments: list[str]) -> "Iterator[Probing]":
 
         with Probing(host, stay=not wanted or command in COMPUTING_COMMANDS) as probing:
             probing.push(server)  # `select` closes it before it becomes the user's command
+            if wanted and command == "doctor" and not words & {"--passive", "--device"}:
+                from gpudoctor.compute import pocl
+
+                probing.early_trial = pocl.begin_trial(host, probing)
             probing.start(
                 spec
                 for spec in (DISCOVERY_PROBES if wanted else ())

@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -209,6 +210,8 @@ def doctor(
             question = with_command(question, host, command, "stdout" if is_text else "stderr")
         elif pid:
             question = with_process(question, host, pid)
+        if form == "text":  # while the probes and the first trial run
+            import_module("gpudoctor.render.doctor")
         with status_line() as doing:
             snapshot = examine(context.obj, question, doing)
     if capture:

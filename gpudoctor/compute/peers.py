@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from itertools import chain, permutations, repeat
 
 from gpudoctor.compute import identity
 from gpudoctor.compute.engines import RouteAddress
 from gpudoctor.compute.peer_memory import OPENERS, PeerMemory
 from gpudoctor.compute.trial import address_of
+from gpudoctor.discovery.work_variables import for_work
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.channel import Failed, Notes, note, wait_for_turn
 from gpudoctor.isolation.runner import Child
@@ -51,8 +53,10 @@ def try_copies(host: Host, group: Group, timeout: float) -> list[PeerCopy]:
 
     pairs = _near_pairs(len(group))
     work = call(copy_all, [address_of(card, route) for card, route in group], pairs)
-    env = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", **host.env}
-    with Child(work, env, limits=host.limits, on_note=hear) as child:
+    backend = group[0][1].backend
+    with ExitStack() as stack:
+        env = for_work(host.env, backend, stack)
+        child = stack.enter_context(Child(work, env, limits=host.limits, on_note=hear))
         child.wait_until_resting(timeout)
         child.proceed()
         result = child.result(timeout)
@@ -61,7 +65,7 @@ def try_copies(host: Host, group: Group, timeout: float) -> list[PeerCopy]:
             ("failed" if result.outcome == "absent" else result.outcome, result.message)
         )
     judged = dict(zip(pairs, chain(verdicts, repeat(("not-tested", result.message))), strict=False))
-    ids, backend = [card.id for card, _ in group], group[0][1].backend
+    ids = [card.id for card, _ in group]
     return [
         PeerCopy(source=ids[a], target=ids[b], backend=backend, outcome=outcome, message=message)
         for a, b in permutations(range(len(group)), 2)

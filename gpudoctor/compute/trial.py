@@ -1,8 +1,7 @@
 """Try routes: a small computation on each, in a child, with its result checked."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
-from tempfile import TemporaryDirectory
+from contextlib import ExitStack
 
 from msgspec.structs import replace
 
@@ -10,6 +9,8 @@ from gpudoctor.backends.table import DESCRIPTORS
 from gpudoctor.compute import identity, smoke
 from gpudoctor.compute.engines import RouteAddress, opencl_identity
 from gpudoctor.compute.engines.compiler import why_not_compiled
+from gpudoctor.compute.pocl import is_pocl
+from gpudoctor.discovery.work_variables import for_pocl, for_work
 from gpudoctor.isolation.call import Call, call
 from gpudoctor.isolation.channel import Notes
 from gpudoctor.isolation.runner import Child, Result
@@ -32,16 +33,22 @@ def try_routes(
     routes: Iterable[tuple[Device, Route]],
     timeout: float,
     idle: IdleChildren | None = None,
+    early: Child | None = None,
 ) -> list[Trial]:
     """One trial for each route, in order. The caller leaves out the cards that have no room.
 
     A card that someone else uses gets one context at a time. The CPU needs no child.
+    `early` is what `pocl.begin_trial` gave.
     """
     routes = list(routes)
+    on_pocl = (place for place, (device, route) in enumerate(routes) if _is_early(device, route))
+    begun = next(on_pocl, None) if early else None
     done: dict[int, Trial] = {}
-    for batch in _batches(routes):
+    for batch in _batches(routes, [place for place in range(len(routes)) if place != begun]):
         results = _try_batch(host, [routes[place] for place in batch], timeout, idle)
         done |= dict(zip(batch, results, strict=True))
+    if early and begun is not None:
+        done[begun] = _early_trial(host, *routes[begun], early.result(timeout), timeout)
     trials = [done[place] for place in range(len(routes))]
     for place, (device, route) in enumerate(routes):
         # A GPU that admits one context, or is nearly full, may have been taken by our other trial.
@@ -50,18 +57,29 @@ def try_routes(
     return trials
 
 
-def _batches(routes: list[tuple[Device, Route]]) -> Iterator[list[int]]:
+def _is_early(device: Device, route: Route) -> bool:
+    return is_pocl(route.native) and not device.is_gpu
+
+
+def _early_trial(host: Host, device: Device, route: Route, result: Result, timeout: float) -> Trial:
+    """Take the result of the trial that began with the probes, if it was of this very route."""
+    if result.notes.get("partial") == address_of(device, route):
+        return to_trial(device, route, result)
+    return _try_batch(host, [(device, route)], timeout)[0]
+
+
+def _batches(routes: list[tuple[Device, Route]], places: list[int]) -> Iterator[list[int]]:
     """The places of the routes that may be tried together."""
     # GL goes first, since the child that listed it already holds a context.
-    waiting = sorted(range(len(routes)), key=lambda place: routes[place][1].backend != "gl")
+    waiting = sorted(places, key=lambda place: routes[place][1].backend != "gl")
     while waiting:
         batch: dict[object, int] = {}
         for place in waiting:
             device = routes[place][0]
             batch.setdefault(device.id if is_in_use(device) else place, place)
-        places = list(batch.values())[:BATCH_SIZE]
-        yield sorted(places)
-        waiting = [place for place in waiting if place not in places]
+        chosen = list(batch.values())[:BATCH_SIZE]
+        yield sorted(chosen)
+        waiting = [place for place in waiting if place not in chosen]
 
 
 def _try_batch(
@@ -102,19 +120,18 @@ def start_on_route(
     limits: Mapping[str, int] | None = None,
 ) -> Child:
     """Begin a computation in the child that listed the route, if that is idle, or in a new one."""
-    if idle and (child := idle.pop(route.backend, None)) and child.idle:
+    if idle and (child := idle_child(idle, route)):
+        del idle[route.backend]
         child.begin(work, on_note=on_note)
         return stack.enter_context(child)
-    if route.backend == "opencl":
-        # With no cache at all, NVIDIA's OpenCL compiles for 1.8 s to make a context, not 0.2 s.
-        # PoCL leaves its programs on disk even with its cache off.
-        with suppress(OSError):
-            cache = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
-            folders = dict.fromkeys(["CUDA_CACHE_PATH", "POCL_CACHE_DIR"], cache)
-            env = {"CUDA_CACHE_DISABLE": "0", **folders, **env}
-    # Each of CUDA's eight queues takes time to set up, and we use one.
-    env = {"CUDA_DEVICE_MAX_CONNECTIONS": "1", **env}
+    env = for_pocl(env, stack) if is_pocl(route.native) else for_work(env, route.backend, stack)
     return stack.enter_context(Child(work, env, limits=limits, on_note=on_note))
+
+
+def idle_child(idle: IdleChildren, route: Route) -> Child | None:
+    """Find the child that listed this route, if it can go on. PoCL needs other variables."""
+    child = idle.get(route.backend)
+    return child if child and child.idle and not is_pocl(route.native) else None
 
 
 def to_trial(device: Device, route: Route, result: Result) -> Trial:

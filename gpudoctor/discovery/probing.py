@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gpudoctor.discovery.work_variables import for_work
 from gpudoctor.isolation import limits
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.runner import Child, Result
@@ -24,8 +25,6 @@ DEFAULT_TIMEOUT = 20.0
 LONGEST_TIMEOUT = 86_400
 TURN_SECONDS = 2.0  # under a low `ulimit -u` or `-n`, how long a probe runs alone
 SENSORS: tuple[ProbeName, ...] = ("nvml", "amdgpu")  # they say who uses a card, and open nothing
-# For a child that may compute. Each of CUDA's eight queues takes time to set up, and we use one.
-FOR_WORK = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 class Probing(ExitStack):
@@ -38,6 +37,7 @@ class Probing(ExitStack):
         super().__init__()
         self.host, self._stay = host, stay
         self.children: dict[str, Child] = {}
+        self.early_trial: Child | None = None  # see compute/pocl.py
         self._unstarted: dict[str, Probe] = {}
         self._held: set[str] = set()  # they wait for permission to open a context
 
@@ -100,8 +100,10 @@ class Probing(ExitStack):
             arguments = {**spec.arguments(), "on_permission": True}
             spec = spec._replace(arguments=lambda: arguments)
             self._held.add(spec.name)
+        env = for_work(self.host.env, spec.backend, self) if spec.stays else self.host.env
         try:
-            child = start_probe(spec, self.host, python if spec.users_python else None, spec.stays)
+            host = self.host._replace(env=env)
+            child = start_probe(spec, host, python if spec.users_python else None, spec.stays)
         except OSError as error:
             if not spec.doctor_only:
                 raise
@@ -127,8 +129,7 @@ def start_probe(
     """Ask one probe in a child of its own, under `python` or else our own interpreter."""
     asking = call(ask, host.root, spec.module, spec.arguments(), spec.reads_files)
     named = asking._replace(label=spec.module)
-    env = {**FOR_WORK, **host.env} if stay and spec.stays else host.env
-    return Child(named, env, python=python, limits=host.limits, stay=stay)
+    return Child(named, host.env, python=python, limits=host.limits, stay=stay)
 
 
 def to_probe(name: ProbeName, result: Result) -> Probe:

@@ -137,7 +137,7 @@ DISCOVERY_PROBES = (
     _of_wgpu("wgpu-vulkan"),
     _of_wgpu("wgpu-metal"),
     _of_wgpu("wgpu-dx12"),
-    _of_backend("opencl", "gpu.opencl", facts=OpenClFacts),
+    _of_backend("opencl", "gpu.opencl", facts=OpenClFacts, stays=True),
     ProbeSpec("intel", "gpu.intel", LINUX, live=True, reads_files=True),
     # GL names its device only through a context on it. wgpu guesses that device's type from the
     # name, and takes any Intel card for integrated.

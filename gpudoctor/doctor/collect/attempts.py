@@ -10,6 +10,7 @@ from gpudoctor.backends.table import DESCRIPTORS
 from gpudoctor.compute.trial import IdleChildren, as_retried, start_trial, to_trial
 from gpudoctor.discovery.discover import assemble
 from gpudoctor.discovery.probing import start_probe, to_probe
+from gpudoctor.discovery.work_variables import for_work
 from gpudoctor.doctor.collect.confinement import confined_host
 from gpudoctor.doctor.collect.losses import Witnesses
 from gpudoctor.doctor.collect.proposals import changes_mask
@@ -148,6 +149,8 @@ def ask_probes(jobs: Sequence[tuple[Attempt, ProbeName]], timeout: float) -> Non
                 )
                 assert host
                 stay = spec.stays and len(jobs) <= at_once and may_overlap(attempt.base)
+                if stay:
+                    host = host._replace(env=for_work(host.env, spec.backend, attempt))
                 python = attempt.base.python if spec.users_python else None
                 child = start_probe(spec, host, python, stay)
                 children.append((attempt, spec, (attempt if stay else stack).enter_context(child)))

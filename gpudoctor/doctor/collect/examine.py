@@ -140,5 +140,5 @@ def _with_trials(
     idle = probing.idle_children()
     for backend in idle.keys() - {route.backend for _, route in routes}:
         idle.pop(backend).kill()  # it may hold a context
-    trials = try_routes(probing.host, routes, timeout, idle)
+    trials = try_routes(probing.host, routes, timeout, idle, probing.early_trial)
     return try_other_drivers(probing.host, replace(snapshot, trials=tuple(trials)), timeout)

@@ -87,7 +87,7 @@ def with_process(question: Question, host: Host, pid: int) -> Question:
 def _listing(host: Host, question: Question) -> Snapshot:
     """List the devices, with no context and no child left over, and refuse a wrong --device."""
     specs = [spec for spec in DISCOVERY_PROBES if spec.module != "gpu.webgpu"]
-    with Probing(host) as probing:
+    with Probing(host, stay=False) as probing:
         return with_goal(snapshot_of(host, probing.collect(question.timeout, specs)), question.goal)
 
 

@@ -1,0 +1,58 @@
+"""The trial of PoCL's CPU device, begun together with the probes.
+
+PoCL reads its whole library of functions to compile any kernel, which takes longer than all the
+rest of `doctor`. It computes on no card, so it need not wait to hear that the cards are safe.
+"""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from gpudoctor.discovery.work_variables import for_pocl
+from gpudoctor.isolation import limits
+from gpudoctor.isolation.call import call
+from gpudoctor.isolation.channel import note
+from gpudoctor.isolation.runner import Child
+from gpudoctor.probes.host import Host
+
+PLATFORM = "Portable Computing Language"
+
+
+def is_pocl(native: Mapping[str, object]) -> bool:
+    return native.get("platform_name") == PLATFORM
+
+
+def begin_trial(host: Host, stack: ExitStack) -> Child | None:
+    """Start a child that ends with `stack`. It notes, as `partial`, which device it tries."""
+    if limits.low() or limits.has_few_files():
+        return None
+    env = for_pocl(host.env, stack)
+    return stack.enter_context(Child(call(try_pocl), env, limits=host.limits))
+
+
+def try_pocl() -> None:
+    from gpudoctor.probes.system.search import opencl_vendors
+
+    here = Host("", os.environ)
+    drivers = [*opencl_vendors(here), os.environ.get("OCL_ICD_FILENAMES", "")]
+    if not any("pocl" in name for name in drivers):
+        return  # listing would start every other driver once more
+
+    from gpudoctor.compute import smoke
+    from gpudoctor.compute.engines import RouteAddress, opencl_identity
+    from gpudoctor.probes.gpu.opencl import probe
+
+    for seen in probe(here)["sightings"]:
+        if seen.type == "software" and seen.access and is_pocl(native := seen.access.native or {}):
+            address = RouteAddress(
+                backend="opencl",
+                engine="opencl",
+                probe="gpu.opencl",
+                index=seen.access.index,
+                identity=opencl_identity(native),
+                adapter=None,
+                adapter_index=None,
+            )
+            note(partial=address)
+            smoke.compute(address)
+            return
