@@ -54,7 +54,9 @@ def _same_fault(cause: Finding, finding: Finding) -> bool:
 
 def _widen(cause: Finding, same: Finding) -> Finding:
     """Extend a cause to the routes of another finding of the same fault."""
-    ours, theirs = cause.scope or Scope(), same.scope or Scope()
+    if not same.scope:  # it is about a program, and breaks no route
+        return _absorb(cause, same)
+    ours, theirs = cause.scope or Scope(), same.scope
 
     def union(first: tuple[T, ...] | None, second: tuple[T, ...] | None) -> tuple[T, ...] | None:
         return first and second and tuple(dict.fromkeys(first + second))

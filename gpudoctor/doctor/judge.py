@@ -194,7 +194,8 @@ def _not_tested(snapshot: Snapshot, routes: Iterable[RouteResult]) -> Iterator[s
     for answer in snapshot.probes:
         if answer.name in gaps.BACKEND_OF and answer.outcome in ("timed-out", "crashed"):
             yield f"{answer.name} (its probe {answer.outcome})"
-    if snapshot.replayed and not any(snapshot.probe(spec.name) for spec in DOCTOR_PROBES):
+    own = (spec.name for spec in DOCTOR_PROBES if spec.name != "holders")  # `devices` asks it too
+    if snapshot.replayed and not any(map(snapshot.probe, own)):
         yield "most checks, which need a snapshot from `gpudoctor doctor --save FILE`"
         return
     for spec in DOCTOR_PROBES:

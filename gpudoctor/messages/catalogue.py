@@ -1,4 +1,4 @@
-"""Look a line up in data/messages. docs/messages.md describes a row.
+"""Look a line up in data/messages. docs/contributing-messages.md describes a row.
 
 The kernel's and the APIs' rows are read apart from the programs' hundreds, each when first used.
 """

@@ -54,6 +54,7 @@ class CardResult(Value, frozen=True, kw_only=True):
     device: str
     name: str
     index: int  # its number in `devices`
+    pci_address: str | None = None
     backend: Backend | None
     verdict: Verdict
     reason: str

@@ -36,9 +36,13 @@ def evidence(snapshot: Snapshot, finding: Finding, verbose: bool) -> Iterator[st
         names = which(snapshot, cards[0]) if len(cards) == 1 else several(snapshot, cards)
         if not all(which(snapshot, card) in " ".join(said) for card in cards):
             yield f"This is about {names}."
+    # Of a chain of consequences, the first has the driver's words and the last what it means.
+    between = [line for line in finding.evidence if line.startswith("So ")][1:-1]
     for place, line in enumerate(finding.evidence, 1):
         if verbose:
             yield line
+            continue
+        if line in between:
             continue
         earlier = "\n".join(said[:place])
         claim, _, reason = line.partition(": ")

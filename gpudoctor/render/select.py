@@ -12,9 +12,9 @@ CONFIRMED = "the drivers confirm the choice"
 
 
 def card(snapshot: Snapshot, id: str) -> str | None:
-    """Say which card, where a machine has several."""
+    """Say which card, if it has an address."""
     gpu = next((gpu for gpu in snapshot.gpus if gpu.id == id), None)
-    return which(snapshot, gpu) if gpu and gpu.pci_address and snapshot.gpus[1:] else None
+    return which(snapshot, gpu) if gpu and gpu.pci_address else None
 
 
 def verdict(selection: Selection, snapshot: Snapshot) -> str:
@@ -23,7 +23,9 @@ def verdict(selection: Selection, snapshot: Snapshot) -> str:
     names = " and ".join(dict.fromkeys(choice.name for choice in selection.devices))
     gpus = [gpu for gpu in snapshot.gpus if any(c.device == gpu.id for c in selection.devices)]
     if count == 1:
-        what = ", ".join(filter(None, [names, card(snapshot, first.device)]))
+        what = ", ".join(
+            filter(None, [names, card(snapshot, first.device) if snapshot.gpus[1:] else None])
+        )
     else:
         what = f"{several(snapshot, gpus) if len(gpus) == count else f'{count} devices'} ({names})"
     line = f"{first.backend} on {what}, {first.reason}"
@@ -33,7 +35,7 @@ def verdict(selection: Selection, snapshot: Snapshot) -> str:
 def answer(selection: Selection, snapshot: Snapshot) -> str:
     lines = []
     for choice in selection.devices:
-        where = card(snapshot, choice.device) or choice.device
+        where = "" if choice.device == "cpu" else card(snapshot, choice.device) or choice.device
         lines += _wrapped(f"{choice.backend} on {choice.name}  {where}", "")
     lines += _wrapped(selection.devices[0].reason, "  ")
     if selection.verified:

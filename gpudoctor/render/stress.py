@@ -14,7 +14,7 @@ from gpudoctor.model.sizes import format_size
 from gpudoctor.model.stress import VERDICTS, CardResult, Conditions, StressReport, Verdict, Work
 from gpudoctor.render.doctor_formats import LINE_LIMIT
 from gpudoctor.render.prometheus import Labels, Sample, exposition
-from gpudoctor.render.terminal import cell, console, indented, table
+from gpudoctor.render.terminal import cell, console, indented, table, wrapped
 from gpudoctor.render.text import glyph, joined, plain, tell
 from gpudoctor.stress.run import View
 from gpudoctor.stress.supervision import Supervised
@@ -102,9 +102,10 @@ def show(report: StressReport) -> None:
         out.print(cell(f"{_summary(report)} in {report.seconds:.0f} s.", "bold"))
     for card in report.devices:
         symbol, fallback, colour = MARKS[card.verdict]
-        name = joined(f"{card.index}: {card.name}", card.backend)
+        where = f"GPU {card.index} ({card.pci_address})" if card.pci_address else f"#{card.index}"
+        name, verdict = joined(where, card.name, card.backend), card.verdict.replace("-", " ")
         out.print()
-        out.print(cell(f"{glyph(symbol, fallback)} {card.verdict}", colour), cell(name))
+        out.print(cell(f"{glyph(symbol, fallback)} {verdict}:", colour), cell(name))
         out.print(indented(cell(f"{card.reason[0].upper()}{card.reason[1:]}.")))
         rows = table("", "", show_header=False)
         for label, text in _details(card):
@@ -115,7 +116,7 @@ def show(report: StressReport) -> None:
         for note in card.notes:
             out.print(indented(cell(note, "dim")))
     for note in report.notes:
-        out.print(cell(note))
+        out.print(wrapped(note))
 
 
 def _summary(report: StressReport) -> str:

@@ -68,6 +68,7 @@ def _result(
         device=device.id,
         name=device.name,
         index=card.choice.number,
+        pci_address=device.pci_address,
         backend=route.backend if route else None,
         verdict=verdict,
         reason=reason,

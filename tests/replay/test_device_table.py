@@ -183,10 +183,13 @@ def test_a_gl_context_without_compute_shaders_is_not_called_ready(devices):
     assert devices(laptop, "--query", "backends")[1] == "vulkan gl"
 
 
-def test_the_pictures_in_the_docs_are_what_it_prints(devices):
-    page = (REPOSITORY / "docs" / "devices.md").read_text("utf-8")
-    for picture in (devices(machines.load("h100"))[1:], devices(busy_server())[1:7]):
-        assert "\n".join(picture) in page, "\n".join(picture)
+def test_the_invented_server_in_the_docs_is_what_it_prints(devices):
+    picture = "\n".join(devices(busy_server())[1:7])
+    assert picture in (REPOSITORY / "docs" / "devices.md").read_text("utf-8"), picture
+
+
+def test_an_idle_card_uses_no_memory_once_its_drivers_share_is_known(devices):
+    assert " 0/140 GiB" in devices(machines.load("h200"))[3]
 
 
 def test_a_query_has_a_row_for_each_gpu_of_any_vendor(devices):

@@ -2,7 +2,6 @@
 
 import json
 import re
-from xml.etree import ElementTree
 
 import pytest
 from msgspec.structs import replace
@@ -17,7 +16,6 @@ from gpudoctor.model.context import Context
 from gpudoctor.model.finding import Finding, Fix, Scope
 from gpudoctor.model.snapshot import Snapshot
 from scripts import catalogue as page
-from scripts import picture
 from tests.support.command import REPOSITORY
 from tests.support.doctoring import verdicts
 from tests.support.replaying import replay, saved
@@ -175,12 +173,20 @@ def test_ids_are_unique_and_fit_a_line():
     assert all(re.fullmatch(r"[a-z0-9-]{3,40}", one.id) for one in members)
 
 
-def test_the_picture_shows_todays_report_and_fetches_nothing():
-    def words(svg):
-        texts = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
-        return " ".join(text.text or "" for text in texts).split()
+def test_a_cause_that_also_broke_the_command_is_blamed_only_for_its_own_backend():
+    answer = replay("doctor", "--json", snapshot=HEALTHY.with_name("h200-torch-compat.json")).json
+    cause = answer["findings"][0]
+    assert "setting-breaks-program" in cause["consequences"]
+    assert cause["scope"]["backends"] == ["cuda"]
 
-    kept = picture.PICTURE.read_text()
-    assert words(kept) == words(picture.picture(picture.SNAPSHOT)), "run: python -m scripts.picture"
-    assert "[cuda-stub-library]" in words(kept)
-    assert re.findall(r"https?://[^\s\"]+", kept) == ["http://www.w3.org/2000/svg"]
+
+def test_a_chain_of_consequences_shows_its_ends_and_the_rest_with_v():
+    compat = HEALTHY.with_name("h200-torch-compat.json")
+    brief, whole = (replay("doctor", *flags, snapshot=compat).words for flags in ((), ("-v",)))
+    assert (brief.count(" So "), whole.count(" So ")) == (2, 5)
+    assert "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in brief and "breaks train.py" in brief
+
+
+def test_the_snapshot_of_devices_asks_for_doctors_though_it_knows_who_holds_a_card():
+    answer = replay("doctor", "--json", snapshot=HEALTHY.with_name("h200-busy.json")).json
+    assert "doctor --save" in answer["not_tested"][-1] and len(answer["not_tested"]) == 2

@@ -57,3 +57,9 @@ def test_a_broken_link_would_be_noticed(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# `A` b\n[1](#a-b) [2](page.md#c) [3](gone.md) [4](https://example.org)")
     assert list(broken_links(page)) == ["page.md#c", "gone.md"]
+
+
+def test_the_index_leads_to_every_page():
+    index = REPOSITORY / "docs" / "README.md"
+    links = set(re.findall(r"\]\(([\w-]+\.md)", prose(index)))
+    assert {page.name for page in PAGES} - links == {index.name}

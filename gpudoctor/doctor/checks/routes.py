@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpudoctor.backends.table import COMPUTE_BACKEND, TITLES
 from gpudoctor.doctor.catalogue import check
 from gpudoctor.doctor.fixes.unknown_cause import leave_out_gl, no_cause
-from gpudoctor.doctor.queries import loader_drivers, loaders, proof, route_status
+from gpudoctor.doctor.queries import loader_drivers, loaders, proof, route_status, system_facts
 from gpudoctor.doctor.queries.words import listing, names, sentence
 from gpudoctor.model import other_drivers
 from gpudoctor.model.backends import Backend
@@ -122,7 +122,7 @@ def gpu_unusable(snapshot: Snapshot) -> Iterator[Finding]:
             install = Fix(text=f"Install {listing(absent, 'or')}, or this card's Vulkan driver.")
             yield Finding(
                 severity="error",
-                summary=f"{gpu.name} cannot be used through any backend",
+                summary=f"{system_facts.title(snapshot, gpu)} cannot be used through any backend",
                 evidence=tuple(f"{TITLES[api]}: {why.message}." for api, why in reasons if why),
                 fix=install if absent and len(absent) == len(reasons) else no_cause(snapshot),
                 scope=Scope(devices=(gpu.id,)),

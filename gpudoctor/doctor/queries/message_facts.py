@@ -1,4 +1,4 @@
-"""The named facts that tell a message's causes apart. docs/messages.md lists them.
+"""The named facts that tell a message's causes apart. docs/contributing-messages.md lists them.
 
 A fact's value is text. It is empty where there is known to be none, and None where unknown.
 """
