@@ -12,6 +12,7 @@ from gpudoctor.render.terminal import cell, rule, table
 
 NAME_WIDTH, STATUS_WIDTH, GAP = 10, len("unavailable"), 2
 NARROW = 50  # below it, a third column would have a word on each line
+LISTED = Text("listed", style="dim")  # of a GL that promises no compute shaders
 
 
 def backend_table(snapshot: Snapshot, width: int, verbose: bool) -> Iterator[RenderableType]:
@@ -19,7 +20,7 @@ def backend_table(snapshot: Snapshot, width: int, verbose: bool) -> Iterator[Ren
     for backend in snapshot.backends:
         lines = [cell(backend.reason.message if backend.reason else _detail(snapshot, backend))]
         lines += [cell(backend.library, "dim")] if verbose and backend.library else []
-        status = cell("listed", "dim") if _only_old_gl(snapshot, backend) else status_cell(backend)
+        status = LISTED if _only_old_gl(snapshot, backend) else status_cell(backend)
         rows.append((cell(backend.backend), status, Text("\n").join(lines)))
     longest = max(line.cell_len for *_, detail in rows for line in detail.split(allow_blank=True))
     for place, (name, status, detail) in enumerate(rows):

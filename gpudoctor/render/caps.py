@@ -186,8 +186,9 @@ def _verdict(report: Capabilities, groups: Sequence[DeviceGroup], verbose: bool)
     elif all(route.type == "cpu" for route in meeting):
         yield cell("Only the CPU meets the requirements.", "bold yellow")
     else:
-        ways = "1 way" if len(meeting) == 1 else f"{len(meeting)} ways"
-        yield cell(f"The requirements are met, in {ways}.", "bold green")
+        first, more = meeting[0], f", and by {len(meeting) - 1} more" if meeting[1:] else ""
+        where = f"{first.backend} on {first.name}{more}"
+        yield indented(cell(f"The requirements are met by {where}.", "bold green"), 0)
     if verbose:
         yield indented(cell(", ".join(report.requirements), "dim"))
     yield ""

@@ -6,11 +6,12 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpudoctor.backends.gl import old_gl
 from gpudoctor.model import other_drivers
 from gpudoctor.model.device import Device, Health
 from gpudoctor.model.sizes import format_size
 from gpudoctor.model.snapshot import Snapshot
-from gpudoctor.render.backend_table import status_cell
+from gpudoctor.render.backend_table import LISTED, status_cell
 from gpudoctor.render.terminal import cell, indented, table
 from gpudoctor.render.text import joined
 from gpudoctor.render.topology import topology_lines
@@ -79,7 +80,8 @@ def _routes(device: Device) -> Table:
     routes.columns[0].min_width, routes.columns[1].min_width = 6, 5
     for route in device.routes:
         detail = route.reason.message if route.reason else route.detail
-        routes.add_row(route.backend, status_cell(route), cell(detail))
+        status = LISTED if route.status == "ready" and old_gl(route) else status_cell(route)
+        routes.add_row(route.backend, status, cell(detail))
         for other in route.other_drivers:
             also = f"through {other_drivers.name(route)}, or {other_drivers.name(other)}"
             routes.add_row("", "", cell(also, "dim"))

@@ -168,7 +168,7 @@ def test_one_route_must_have_all_that_is_required():
 
 def test_it_lists_what_each_route_lacks():
     ending = caps("--require", "bf16,subgroups,memory>=16G")
-    assert ending.words.count("The requirements are met, in 1 way.") == 1
+    assert ending.words.count("The requirements are met by ") == 1
     assert "cuda no no bfloat16 memory-bytes is 8 GiB, needs >= 16 GiB" in ending.words
 
 

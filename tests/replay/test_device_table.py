@@ -179,6 +179,7 @@ def test_a_row_has_a_fault_exactly_when_the_card_has(health):
 def test_a_gl_context_without_compute_shaders_is_not_called_ready(devices):
     h100, laptop = machines.load("h100"), machines.load("hybrid-laptop")
     assert "gl listed a GL 3.3 context" in " ".join(" ".join(devices(h100)).split())
+    assert not [line for line in devices(h100, "-v") if line.split()[:2] == ["gl", "ready"]]
     assert devices(h100, "--query", "backends") == ["cuda vulkan opencl"]
     assert devices(laptop, "--query", "backends")[1] == "vulkan gl"
 

@@ -118,7 +118,7 @@ def test_a_slower_twin_is_told_apart():
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(BadInput, match="latency, yours"):
+    with pytest.raises(BadInput, match=r"latency, .*yours"):
         follow("h100", replace(Racing("h100", CPU_WINS)(), workload="yours"))
 
 

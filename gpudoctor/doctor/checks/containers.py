@@ -94,7 +94,7 @@ def nvidia_compute_libraries_absent(snapshot: Snapshot) -> Iterator[Finding]:
         confidence="likely",
         summary="the compute half of NVIDIA's driver is missing",
         evidence=(
-            "The kernel module is loaded, and libcuda.so.1 is nowhere.",
+            "The kernel module is loaded, and libcuda.so.1 cannot be found.",
             *_capability_evidence(snapshot, "compute"),
         ),
         fix=nvidia.add_driver_part(snapshot, "compute"),
@@ -117,7 +117,7 @@ def nvidia_graphics_libraries_absent(snapshot: Snapshot) -> Iterator[Finding]:
         confidence="likely",
         summary="the graphics half of NVIDIA's driver is missing, so wgpu cannot reach the GPU",
         evidence=(
-            f"CUDA lists the GPU, and {GRAPHICS[0]} is nowhere.",
+            f"CUDA lists the GPU, and {GRAPHICS[0]} cannot be found.",
             *_capability_evidence(snapshot, "graphics"),
         ),
         fix=nvidia.add_driver_part(snapshot, "graphics"),

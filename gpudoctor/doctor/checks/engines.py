@@ -258,5 +258,5 @@ def engine_can_give_gpu(snapshot: Snapshot) -> Iterator[Finding]:
     if gpus and option:
         summary = f"{title(engine)} is set up to give {names(gpus)} to `{engine.name} run {option}`"
         evidence = ["The engine was not asked, and no container was started."]
-        fix = Fix(next="Run gpudoctor inside a container that is started so.")
+        fix = Fix(next="To test that, start a container that way and run gpudoctor in it.")
         yield _finding(snapshot, "info", summary, evidence, fix)

@@ -162,7 +162,7 @@ def build_has_gpu_backend(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             severity="info",
             summary=f"this build of {snapshot.goal.program} has {titles} for {names(gpus)}",
-            evidence=(f"That is by the files of {tool.path}. No model was run.",),
+            evidence=(f"That was read from the files of {tool.path}. No model was run.",),
         )
 
 

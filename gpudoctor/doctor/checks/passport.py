@@ -48,7 +48,7 @@ def passport_holds_failure(snapshot: Snapshot) -> Iterator[Finding]:
             continue  # no program needs GL beside a route that works
         evidence = [sentence(f"`gpudoctor passport` recorded: {error}")]
         if trial:
-            meaning = "as it did not then" if cured else "which is far lighter work"
+            meaning = "which it failed then" if cured else "which is far lighter work"
             evidence.append(f"It has just passed a small computation, {meaning}.")
         choice = f"--device {posix_quote(run.device)} --backend {run.backend}"
         yield Finding(

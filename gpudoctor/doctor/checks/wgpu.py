@@ -55,7 +55,7 @@ def gl_cannot_compute(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding(
                 severity=needs.severity(snapshot, [gpu], "gl"),
                 summary=f"wgpu lists {gpu.name} through GL, but cannot compute there",
-                evidence=(f"It is given {old_gl(route)}, with no compute shaders.",),
+                evidence=(f"The driver gives it {old_gl(route)}, with no compute shaders.",),
                 details=(trial.message or "",),
                 fix=Fix(text="Use another backend. This matters only if a program needs GL."),
             )
