@@ -11,10 +11,12 @@ from gpudoctor.compute.engines.webgpu import WgpuEngine
 from gpudoctor.compute.reference import Words, expect, filled
 from gpudoctor.model.metrics import HOST_BUFFER, STAGED, MetricName
 from gpudoctor.passport.bench.answer import Figure
-from gpudoctor.passport.bench.harness import MOST_REPEATS, SAMPLE_SECONDS, Bench, Places
+from gpudoctor.passport.bench.harness import MOST_REPEATS, Bench, Places
 from gpudoctor.passport.bench.samples import rate, turns, wall_time
 
 BYTES = 128 << 20
+# Copies are repeated up to this. wgpu takes 0.3 ms to submit and wait, and a copy may take 2.4.
+SAMPLE_SECONDS = 0.016
 
 
 class HostEnd(Protocol):
@@ -91,7 +93,6 @@ def measure(bench: Bench, host: HostEnd) -> dict[MetricName, Figure]:
 
     def timed(copy: Callable[[int], None], spoil: Callable[[], None]) -> Figure:
         copy(1)  # the first copy also pays for the pages
-        # Vulkan takes 0.4 ms to submit and wait, a seventh of one copy over PCIe 5.
         times = min(MOST_REPEATS, int(SAMPLE_SECONDS / wall_time(partial(copy, 1))) + 1)
         spoil()
         seconds = [wall_time(partial(copy, times)) / times for _ in turns(bench.samples)]
