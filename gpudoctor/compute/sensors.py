@@ -59,6 +59,15 @@ class Sensors:
             done.set()
             reader.join()
 
+    def is_at_full_clocks(self) -> bool:
+        """Whether the card needs no warming up, as a datacentre's does not once it is opened."""
+        if not self.card:
+            return False
+        library, card = self.card
+        kinds = library.api.NVML_CLOCK_SM, library.api.NVML_CLOCK_MEM
+        clocks = [[library.get(f, card, k) for f in ("ClockInfo", "MaxClockInfo")] for k in kinds]
+        return all(now and now == most for now, most in clocks)
+
     def read(self) -> Health | None:
         if self.card:
             return nvml.health(*self.card)

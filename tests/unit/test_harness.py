@@ -1,5 +1,6 @@
 """The harness's arithmetic, on an invented engine, and the kernels' references."""
 
+import itertools
 import time
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 
 from gpudoctor.compute import reference
 from gpudoctor.compute.engines.base import Kernel
+from gpudoctor.compute.sensors import Sensors
 from gpudoctor.compute.smoke import accumulated
 from gpudoctor.isolation.channel import Failed
 from gpudoctor.passport.bench import samples, worker
@@ -72,7 +74,7 @@ def test_tuning_keeps_the_fastest_size_of_each_kind_that_the_device_allows(monke
         return lambda _, kernel: {"median": -abs(kernel.group - size)}
 
     engine = SlowEngine(1e-6)
-    engine.lanes, engine.has_tensor_cores = {"f32": 1}, False
+    engine.lanes = {"f32": 1}
     for name, size in {"bandwidth": 64, "gemv": 1024, "matmul": 16, "fma": 256}.items():
         monkeypatch.setattr(worker.metrics, name, fastest_at(size))
     for name in ("note", "wait_for_turn", "Sensors", "Rivals"):
@@ -95,6 +97,30 @@ def test_a_timer_with_a_wrong_period_gives_way_to_the_wall_clock(device, timer):
 def test_a_figure_is_the_median_and_the_interquartile_share():
     figure = samples.rate(1e9, [1 / rate for rate in (10, 90, 100, 110, 500)])
     assert (figure["median"], figure["spread"], figure["samples"]) == (100, 0.2, 5)
+
+
+@pytest.mark.parametrize(
+    ("most", "seconds", "taken"),
+    [(7, [0.01], 4), (5, [0.01], 3), (7, [0.01, 0.0102], 7), (7, [0.2, 0.3], 3)],
+)
+def test_sampling_ends_early_only_if_the_median_is_settled_or_the_time_is_spent(
+    monkeypatch, most, seconds, taken
+):
+    clock = itertools.accumulate(itertools.cycle(seconds))
+    monkeypatch.setattr(samples, "time", mock.Mock(perf_counter=lambda: next(clock)))
+    assert len(list(samples.turns(most))) == taken
+
+
+@pytest.mark.parametrize(
+    ("now", "full"), [((1980, 2619), True), ((345, 2619), False), ((1980, 405), False)]
+)
+def test_only_a_card_at_its_highest_clocks_needs_no_warming_up(now, full):
+    clocks = {"ClockInfo": now, "MaxClockInfo": (1980, 2619)}
+    api = mock.Mock(NVML_CLOCK_SM=0, NVML_CLOCK_MEM=1)
+    sensors = Sensors(None, {"vendor_id": None})
+    assert not sensors.is_at_full_clocks()
+    sensors.card = mock.Mock(api=api, get=lambda fact, _, kind: clocks[fact][kind]), None
+    assert sensors.is_at_full_clocks() == full
 
 
 def test_the_inputs_are_finite_and_do_not_repeat():

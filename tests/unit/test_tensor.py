@@ -60,7 +60,7 @@ def test_a_kernel_that_skips_work_is_caught(tmp_path, kind):
 def test_a_type_that_the_card_lacks_is_omitted_with_the_reason(architecture, kinds):
     bench = bench_on(architecture)
     lacking = tensor.lacking(bench)
-    assert list(tensor.methods(bench)) == [TENSOR_METRICS[kind] for kind in kinds.split()]
+    assert set(tensor.methods(bench)) == {TENSOR_METRICS[kind] for kind in kinds.split()}
     assert {*lacking, *tensor.methods(bench)} == set(TENSOR_METRICS.values())
     assert all(why.endswith(f"this GPU is sm_{architecture}") for why in lacking.values())
 

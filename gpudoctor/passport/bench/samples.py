@@ -3,21 +3,31 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from gpudoctor.model.metrics import Timer
 from gpudoctor.passport.bench.answer import Figure
 
 FEWEST = 3
 BUDGET_SECONDS = 0.3
+AGREEING = 0.01
 
 
 def turns(most: int) -> Iterator[int]:
-    """Count up to `most`, stopping early on a device so slow that the budget is spent."""
-    end = time.perf_counter() + BUDGET_SECONDS
+    """Count up to `most`. Stop early if the budget is spent, or no more could move the median."""
+    marks = [time.perf_counter()]
     for turn in range(most):
-        if turn >= FEWEST and time.perf_counter() > end:
+        if turn >= FEWEST and marks[-1] > marks[0] + BUDGET_SECONDS:
+            return
+        # Once most of the samples agree, the median is among them whatever the rest would be.
+        if turn >= FEWEST and 2 * turn > most and _agree([b - a for a, b in pairwise(marks)]):
             return
         yield turn
+        marks.append(time.perf_counter())
+
+
+def _agree(seconds: Sequence[float]) -> bool:
+    return max(seconds) < min(seconds) * (1 + AGREEING)
 
 
 def wall_time(action: Callable[[], object]) -> float:

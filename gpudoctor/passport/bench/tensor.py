@@ -9,7 +9,7 @@ from gpudoctor.compute.engines import tensor_cores
 from gpudoctor.compute.engines.base import Kernel, Params, Scalar
 from gpudoctor.compute.engines.cuda import CudaEngine
 from gpudoctor.compute.reference import expect, floats
-from gpudoctor.model.metrics import TENSOR_METRICS, MetricName
+from gpudoctor.model.metrics import TENSOR_METRICS, MetricName, TensorType
 from gpudoctor.passport.bench.answer import Figure
 from gpudoctor.passport.bench.harness import Bench, Clock, Job, Method, trusted
 from gpudoctor.passport.bench.operands import GROUP, operands, operations
@@ -17,6 +17,8 @@ from gpudoctor.passport.bench.samples import rate, turns
 
 # A longer load would measure the power limit and the cooling, as `stress` does.
 PAUSE_SECONDS, SAMPLE_SECONDS = 0.02, 0.004
+# Least first. A card lowers its clock for a while after the others, which only tf32 would feel.
+BY_POWER: tuple[TensorType, ...] = ("tf32", "int8", "bf16", "fp8", "f16")
 FIRST_PASSES, MOST_PASSES = 128, 32768
 # Of a typical total. The tensor cores cut their sums short, and fp8's to 13 bits.
 TOLERANCE: dict[Scalar, float] = {"f16": 2e-3, "bf16": 2e-3, "tf32": 2e-3, "fp8": 0.05}
@@ -27,8 +29,8 @@ def methods(bench: Bench) -> dict[MetricName, Method]:
     if not isinstance(engine := bench.engine, CudaEngine):
         return {}
     return {
-        name: Method(partial(_measure, engine), Kernel(one.file, GROUP, scalar))
-        for scalar, name in TENSOR_METRICS.items()
+        TENSOR_METRICS[scalar]: Method(partial(_measure, engine), Kernel(one.file, GROUP, scalar))
+        for scalar in BY_POWER
         if (one := tensor_cores.instruction(scalar, engine.architecture))
     }
 

@@ -1,6 +1,6 @@
 """Measure one route: get ready beside the other children, then wait to run alone."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from gpudoctor.compute.engines.base import Engine
 from gpudoctor.compute.reference import WrongResult
@@ -50,7 +50,7 @@ def measure(
     steps = len(methods) + len(sweeps) + 1
     progress = (step / steps for step in range(steps))
     rivals = Rivals(sensors, main)
-    bench.warm_up(warm_up_seconds)
+    bench.warm_up(0 if sensors.is_at_full_clocks() else warm_up_seconds)
     figures: dict[MetricName, Figure] = {}
     for name, method in methods.items():
         note(step=f"measuring {name}", progress=next(progress))
@@ -79,10 +79,18 @@ def _compile(bench: Bench, methods: dict[MetricName, Method], unroll: int) -> di
     """Compile the kernels. Returns the optional metrics that the driver refused, with its words."""
     helpers = [bench.kernel("fill"), bench.kernel("gather")]
     helpers += [bench.kernel("link")] if "memory_latency_ns" in methods else []
-    needed = [method.kernel for name, method in methods.items() if name not in OPTIONAL]
-    bench.engine.compile(helpers + needed, unroll)
+
+    def compile_all_but(apart: Collection[MetricName]) -> Collection[MetricName]:
+        kernels = [method.kernel for name, method in methods.items() if name not in apart]
+        bench.engine.compile(helpers + kernels, unroll)
+        return apart
+
+    try:  # each build has a fixed cost, but a tensor kernel needs a target of its own
+        apart = compile_all_but(TENSOR_METRICS.values())
+    except Failed:
+        apart = compile_all_but(OPTIONAL)
     omitted: dict[MetricName, str] = {}
-    for name in filter(methods.__contains__, OPTIONAL):
+    for name in filter(methods.__contains__, apart):
         try:
             bench.engine.compile([methods[name].kernel], unroll)
         except Failed as error:
