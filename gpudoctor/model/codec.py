@@ -1,5 +1,6 @@
 """Values to and from JSON and TOML."""
 
+import functools
 import json
 import os
 from collections.abc import Callable
@@ -54,7 +55,13 @@ def read(path: Path, kind: type[V]) -> V:
 def read_document(path: Path, what: str, as_pasted: bool = False) -> dict[str, Any]:
     """Read a regular file's document with every key in it, known to this release or not."""
     require_regular(path)
-    return _parse(path, what, pasted.parse if as_pasted else pasted.parse_toml)
+    return _parse(path, what, lambda text: _parse_once(text, as_pasted))
+
+
+@functools.lru_cache(maxsize=1)
+def _parse_once(text: str, as_pasted: bool) -> Any:
+    """A command reads its passport several times, and TOML is slow. Callers change nothing."""
+    return pasted.parse(text) if as_pasted else pasted.parse_toml(text)
 
 
 def convert(document: dict[str, Any], kind: type[V], path: Path) -> V:
