@@ -19,9 +19,8 @@ PROBING_COMMANDS = ("devices", "caps", "doctor", "passport", "select", "stress")
 NO_PROBES = {"--help", "-h", "--from", "--list-checks", "compare"}
 # These commands go on to compute, in the children that listed the devices.
 COMPUTING_COMMANDS = ("doctor", "passport", "select")
-# What most probes import, and then what wgpu does. `select` seldom asks wgpu.
-FOR_PROBES = ("gpudoctor.probes.ask", "gpudoctor.probes.gpu.pci", "gpudoctor.drivers.library")
-FOR_WGPU = ("logging", "importlib.resources.readers", "subprocess", "dataclasses", "platform")
+# Most probes import these.
+SHARED = ("gpudoctor.probes.ask", "gpudoctor.probes.gpu.pci", "gpudoctor.drivers.library")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # imports make tens of thousands, and none is garbage
 
 
@@ -54,9 +53,8 @@ def _head_start(arguments: list[str]) -> "Iterator[Probing]":
     wanted = command in PROBING_COMMANDS and not words & NO_PROBES
     with ExitStack() as server:
         if wanted:
-            shared = FOR_PROBES if command == "select" else FOR_PROBES + FOR_WGPU
-            server.enter_context(server_ready(host.env, shared))
-        from gpudoctor.discovery.probing import Probing
+            server.enter_context(server_ready(host.env, SHARED))
+        from gpudoctor.discovery.probing import Probing, is_never_remembered
         from gpudoctor.probes.registry import DISCOVERY_PROBES, DOCTOR_PROBES
 
         with Probing(host, stay=not wanted or command in COMPUTING_COMMANDS) as probing:
@@ -68,7 +66,7 @@ def _head_start(arguments: list[str]) -> "Iterator[Probing]":
             probing.start(
                 spec
                 for spec in (DISCOVERY_PROBES if wanted else ())
-                if spec.live or command != "select"
+                if command != "select" or is_never_remembered(spec, host)
                 if not (spec.opens_context and "--passive" in words)
             )
             if wanted and command == "doctor":

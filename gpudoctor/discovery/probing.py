@@ -123,6 +123,12 @@ class Probing(ExitStack):
         return probe
 
 
+def is_never_remembered(spec: ProbeSpec, host: Host) -> bool:
+    """Tell whether no passport can answer for this probe: it is live, or will find no GPU."""
+    finds_nothing = sys.platform == "linux" and spec.nodes and not any(map(host.exists, spec.nodes))
+    return spec.live or bool(finds_nothing)
+
+
 def start_probe(
     spec: ProbeSpec, host: Host, python: str | None = None, stay: bool = False
 ) -> Child:

@@ -30,6 +30,7 @@ from gpudoctor.programs import extensions, places
 from gpudoctor.programs.table import FRAMEWORKS, PROGRAMS
 
 LINUX, LINUX_AND_WINDOWS = ("linux",), ("linux", "win32")
+WSL = "/dev/dxg"  # the one node of every GPU there
 
 
 class ProbeSpec(NamedTuple):
@@ -44,6 +45,7 @@ class ProbeSpec(NamedTuple):
     native: ProbeName | None = None  # for wgpu: the probe that lists the same devices, with ids
     live: bool = False  # its answer changes while drivers do not, so it is never remembered
     knows_free_memory: bool = False  # which a remembered answer does not
+    nodes: tuple[str, ...] = ()  # on Linux it finds a GPU only through one of these
     reads_files: bool = False  # and loads no driver, so it can run again past one that stalls
     stays: bool = False  # it is slow to start, so its child goes on to try or measure a route
     opens_context: bool = False  # --passive leaves it out
@@ -129,8 +131,8 @@ DISCOVERY_PROBES = (
     ProbeSpec("nvml", "gpu.nvml", LINUX_AND_WINDOWS, NvmlFacts, live=True),
     _of_backend("cuda", "gpu.cuda", facts=CudaFacts, stays=True),
     ProbeSpec("amdgpu", "gpu.amdgpu", LINUX, AmdgpuFacts, live=True, reads_files=True),
-    _of_backend("hip", "gpu.hip", facts=HipFacts),
-    _of_backend("level-zero", "gpu.level_zero", knows_free_memory=True),
+    _of_backend("hip", "gpu.hip", facts=HipFacts, nodes=("/dev/kfd", WSL)),
+    _of_backend("level-zero", "gpu.level_zero", knows_free_memory=True, nodes=("/dev/dri", WSL)),
     _of_backend("metal", "gpu.metal", knows_free_memory=True),
     _of_backend("vulkan", "gpu.vulkan", knows_free_memory=True),
     _of_backend("dxgi", "gpu.dxgi", knows_free_memory=True),

@@ -45,7 +45,7 @@ def discover_quickly(probing: Probing, timeout: float) -> Snapshot:
     seen = snapshot_of(probing.host, [*live, *known.values()])
     kept = _without_absences(known, seen)
     through_wgpu = {name: known[name] for name in known.keys() - kept if _follows(name, seen)}
-    kept |= through_wgpu
+    kept = {name: kept[name] for name in kept.keys() - probing.children.keys()} | through_wgpu
     asked = probing.collect(timeout, [spec for spec in slow if spec.name not in kept])
     if through_wgpu and any(_differs(probe, known.get(probe.name)) for probe in asked):
         asked += probing.collect(timeout, [spec for spec in slow if spec.name in through_wgpu])

@@ -185,6 +185,7 @@ class Answering:
 
     def __init__(self, probes):
         self.host, self.probes, self.asked = Host("", {}), probes, set()
+        self.children = {}
 
     def collect(self, timeout, specs):
         names = {spec.name for spec in specs}
