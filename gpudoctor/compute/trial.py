@@ -44,7 +44,7 @@ def try_routes(
     on_pocl = (place for place, (device, route) in enumerate(routes) if _is_early(device, route))
     begun = next(on_pocl, None) if early else None
     done: dict[int, Trial] = {}
-    for batch in _batches(routes, [place for place in range(len(routes)) if place != begun]):
+    for batch in _batches(routes, begun):
         results = _try_batch(host, [routes[place] for place in batch], timeout, idle)
         done |= dict(zip(batch, results, strict=True))
     if early and begun is not None:
@@ -68,8 +68,9 @@ def _early_trial(host: Host, device: Device, route: Route, result: Result, timeo
     return _try_batch(host, [(device, route)], timeout)[0]
 
 
-def _batches(routes: list[tuple[Device, Route]], places: list[int]) -> Iterator[list[int]]:
-    """The places of the routes that may be tried together."""
+def _batches(routes: list[tuple[Device, Route]], begun: int | None = None) -> Iterator[list[int]]:
+    """The places of the routes that may be tried together. One may have `begun` already."""
+    places = (place for place in range(len(routes)) if place != begun)
     # GL goes first, since the child that listed it already holds a context.
     waiting = sorted(places, key=lambda place: routes[place][1].backend != "gl")
     while waiting:

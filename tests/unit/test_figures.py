@@ -28,7 +28,11 @@ def listing(monkeypatch, *cards):
         Sighting(name="GPU", uuid=uuid, pci_address=bus, access=Access(index=index, driver=driver))
         for index, (uuid, bus, driver) in enumerate(cards)
     ]
-    monkeypatch.setattr(identity, "list_again", lambda _: sightings)
+
+    def list_again(_, only=None):
+        return [seen for seen in sightings if only in (None, seen.access.index)]
+
+    monkeypatch.setattr(identity, "list_again", list_again)
 
 
 OURS, TWIN = ("a", GPU.pci_address, "one"), ("b", "0000:02:00.0", "one")
