@@ -129,7 +129,7 @@ print(900 if on_gpu else 3, "frames/s")
 
 @pytest.mark.thorough
 def test_on_an_invented_card_cuda_and_the_cpu_are_both_seen_used(inline_cli, tmp_path, monkeypatch):
-    def passing(host, routes, timeout):  # the invented driver computes nothing
+    def passing(host, routes, *_):  # the invented driver computes nothing
         return [Trial(device=d.id, backend=r.backend, outcome="ok") for d, r in routes]
 
     monkeypatch.setattr("gpudoctor.compute.trial.try_routes", passing)
