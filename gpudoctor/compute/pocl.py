@@ -26,7 +26,8 @@ def begin_trial(host: Host, stack: ExitStack) -> Child | None:
     """Start a child that ends with `stack`. It notes, as `partial`, which device it tries."""
     if limits.low() or limits.has_few_files():
         return None
-    env = for_pocl(host.env, stack)
+    # NVIDIA's OpenCL is still loaded beside PoCL, but takes no time to open its cards.
+    env = for_pocl({**host.env, "CUDA_VISIBLE_DEVICES": "-1"}, stack)
     return stack.enter_context(Child(call(try_pocl), env, limits=host.limits))
 
 
@@ -53,6 +54,6 @@ def try_pocl() -> None:
                 adapter=None,
                 adapter_index=None,
             )
-            note(partial=address)
+            note(partial=address["identity"])
             smoke.compute(address)
             return

@@ -63,7 +63,7 @@ def _is_early(device: Device, route: Route) -> bool:
 
 def _early_trial(host: Host, device: Device, route: Route, result: Result, timeout: float) -> Trial:
     """Take the result of the trial that began with the probes, if it was of this very route."""
-    if result.notes.get("partial") == address_of(device, route):
+    if result.notes.get("partial") == opencl_identity(route.native):
         return to_trial(device, route, result)
     return _try_batch(host, [(device, route)], timeout)[0]
 

@@ -4,6 +4,8 @@ import fnmatch
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from types import ModuleType
 from typing import Literal, NamedTuple
 
 from gpudoctor.doctor import checks
@@ -100,5 +102,11 @@ def _named(texts: Iterable[str], everything: list[Check]) -> set[str]:
 
 def _members() -> Iterator[object]:
     """Yield all that the files of checks/ define, so that a new file needs no registering."""
-    for module in pkgutil.iter_modules(checks.__path__):
-        yield from vars(importlib.import_module(f"{checks.__name__}.{module.name}")).values()
+    for module in _modules():
+        yield from vars(module).values()
+
+
+@cache
+def _modules() -> list[ModuleType]:
+    names = (module.name for module in pkgutil.iter_modules(checks.__path__))
+    return [importlib.import_module(f"{checks.__name__}.{name}") for name in names]
