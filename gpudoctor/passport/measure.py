@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gpudoctor.compute.engines.compiler import why_not_compiled
 from gpudoctor.compute.identity import GONE
-from gpudoctor.compute.trial import IdleChildren, address_of, idle_child, start_on_route, to_trial
+from gpudoctor.compute.trial import IdleChildren, address_of, start_on_route, to_trial
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.channel import Notes
 from gpudoctor.isolation.runner import Child, Result
@@ -174,7 +174,6 @@ def _start(
             quick=run.options.quick,
             tune=run.options.tune,
             main=os.getpid(),
-            has_driver=bool(idle_child(run.idle, route)),
         )
     return start_on_route(work, route, run.host.env, stack, run.idle, partial(report, target))
 

@@ -101,7 +101,13 @@ def test_a_figure_is_the_median_and_the_interquartile_share():
 
 @pytest.mark.parametrize(
     ("most", "seconds", "taken"),
-    [(7, [0.01], 4), (5, [0.01], 3), (7, [0.01, 0.0102], 7), (7, [0.2, 0.3], 3)],
+    [
+        (7, [0.01], 4),
+        (5, [0.01], 3),
+        (7, [0.01, 0.0102, 0.0104], 7),
+        (7, [0.01, 0.02, *[0.01] * 5], 5),
+        (7, [0.2, 0.3], 3),
+    ],
 )
 def test_sampling_ends_early_only_if_the_median_is_settled_or_the_time_is_spent(
     monkeypatch, most, seconds, taken

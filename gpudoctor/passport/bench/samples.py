@@ -19,15 +19,16 @@ def turns(most: int) -> Iterator[int]:
     for turn in range(most):
         if turn >= FEWEST and marks[-1] > marks[0] + BUDGET_SECONDS:
             return
-        # Once most of the samples agree, the median is among them whatever the rest would be.
-        if turn >= FEWEST and 2 * turn > most and _agree([b - a for a, b in pairwise(marks)]):
+        if turn >= FEWEST and _is_settled(sorted(b - a for a, b in pairwise(marks)), most):
             return
         yield turn
         marks.append(time.perf_counter())
 
 
-def _agree(seconds: Sequence[float]) -> bool:
-    return max(seconds) < min(seconds) * (1 + AGREEING)
+def _is_settled(rising: Sequence[float], most: int) -> bool:
+    """Once over half of all samples agree, the median is among them whatever the rest would be."""
+    ends = zip(rising, rising[most // 2 :], strict=False)
+    return any(high < low * (1 + AGREEING) for low, high in ends)
 
 
 def wall_time(action: Callable[[], object]) -> float:
