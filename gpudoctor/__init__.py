@@ -3,7 +3,7 @@
 Importing this starts nothing and loads nothing: each name is imported when it is first used.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdapterAdvice",
