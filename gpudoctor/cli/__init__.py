@@ -19,8 +19,6 @@ PROBING_COMMANDS = ("devices", "caps", "doctor", "passport", "select", "stress")
 NO_PROBES = {"--help", "-h", "--from", "--list-checks", "compare"}
 # These commands go on to compute, in the children that listed the devices.
 COMPUTING_COMMANDS = ("doctor", "passport", "select")
-# Most probes import these.
-SHARED = ("gpudoctor.probes.ask", "gpudoctor.probes.gpu.pci", "gpudoctor.drivers.library")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # imports make tens of thousands, and none is garbage
 
 
@@ -53,7 +51,7 @@ def _head_start(arguments: list[str]) -> "Iterator[Probing]":
     wanted = command in PROBING_COMMANDS and not words & NO_PROBES
     with ExitStack() as server:
         if wanted:
-            server.enter_context(server_ready(host.env, SHARED))
+            server.enter_context(server_ready(host.env))
         from gpudoctor.discovery.probing import Probing, is_never_remembered
         from gpudoctor.probes.registry import DISCOVERY_PROBES, DOCTOR_PROBES
 

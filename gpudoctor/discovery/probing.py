@@ -25,6 +25,7 @@ DEFAULT_TIMEOUT = 20.0
 LONGEST_TIMEOUT = 86_400
 TURN_SECONDS = 2.0  # under a low `ulimit -u` or `-n`, how long a probe runs alone
 SENSORS: tuple[ProbeName, ...] = ("nvml", "amdgpu")  # they say who uses a card, and open nothing
+MOST_PROBES_IMPORT = ("gpudoctor.probes.gpu.pci", "gpudoctor.drivers.library")
 
 
 class Probing(ExitStack):
@@ -49,13 +50,16 @@ class Probing(ExitStack):
     def start(
         self, specs: Iterable[ProbeSpec] = DISCOVERY_PROBES, python: str | None = None
     ) -> None:
-        """Start those that belong on this platform and are not yet running, slowest first."""
+        """Start those that belong on this platform and are not yet running.
+
+        The slowest go first, except those that keep the fork server busy with imports.
+        """
         started = {*self.children, *self._unstarted}
         wanted = [
             spec for spec in specs if sys.platform in spec.platforms and spec.name not in started
         ]
         in_turn = "-u" in limits.low() or limits.has_few_files()
-        for spec in sorted(wanted, key=lambda spec: not spec.stays):
+        for spec in sorted(wanted, key=lambda spec: (bool(spec.shared), not spec.stays)):
             stays = spec.stays and self._stay and not in_turn
             self._start_one(spec._replace(stays=stays), python)
             if in_turn and spec.name in self.children:
@@ -134,7 +138,7 @@ def start_probe(
 ) -> Child:
     """Ask one probe in a child of its own, under `python` or else our own interpreter."""
     asking = call(ask, host.root, spec.module, spec.arguments(), spec.reads_files)
-    named = asking._replace(label=spec.module)
+    named = asking._replace(label=spec.module, shared=(*MOST_PROBES_IMPORT, *spec.shared))
     return Child(named, host.env, python=python, limits=host.limits, stay=stay)
 
 

@@ -10,6 +10,9 @@ class Call(NamedTuple):
     target: str  # "module:function"
     arguments: Mapping[str, object]  # they travel as JSON
     label: str  # the child's name in a list of processes
+    # Modules that a fork server imports once for all its forks, if this one needs them. They are
+    # ours or the standard library's, since a package that crashed there would end every child.
+    shared: tuple[str, ...] = ()
 
 
 def call(

@@ -108,7 +108,7 @@ def main() -> None:
 
         from gpudoctor.isolation.fork_server import serve
 
-        handle = serve(socket.socket(fileno=os.dup(0)), sys.argv[2:])
+        handle = serve(socket.socket(fileno=os.dup(0)))
     die_with_parent()
     answers = open_channel(handle)
     # Drivers get an empty stdin: on Windows a pending read of the real one blocks DLL loading.

@@ -12,16 +12,14 @@ import selectors
 import signal
 import socket
 
-# A request is the name of a module, with these descriptors.
+# A request is the names of modules to import, with these descriptors.
 ORDERS, OUTPUT, ANSWERS, LIFELINE = range(4)
 # A fork is ended when its lifeline is shut. The server then sends one of these, and a number.
 ENDED, NOT_STARTED = b"E", b"N"
 
 
-def serve(requests: socket.socket, shared: list[str]) -> int:
+def serve(requests: socket.socket) -> int:
     """Fork for each request. Returns only in a fork, with the descriptor for its answers."""
-    for name in shared:
-        _import(name)
     lifelines: dict[int, socket.socket] = {}  # by process id
     deaths, alarm = socket.socketpair()
     alarm.setblocking(False)
@@ -40,11 +38,11 @@ def serve(requests: socket.socket, shared: list[str]) -> int:
             elif event.fileobj is deaths:
                 deaths.recv(4096)
             else:
-                module, descriptors, _, _ = socket.recv_fds(requests, 1024, LIFELINE + 1)
+                modules, descriptors, _, _ = socket.recv_fds(requests, 1024, LIFELINE + 1)
                 if len(descriptors) <= LIFELINE:  # the parent is done, or has died
                     _leave(lifelines)
                 lifeline = socket.socket(fileno=descriptors.pop())
-                pid = _fork(module.decode(), lifeline)
+                pid = _fork(modules.decode().split(), lifeline)
                 if pid == 0:
                     for inherited in (requests, deaths, alarm, lifeline, *lifelines.values()):
                         inherited.close()
@@ -62,13 +60,10 @@ def serve(requests: socket.socket, shared: list[str]) -> int:
             _report(lifelines.pop(pid), ENDED, status)
 
 
-def _import(module: str) -> None:
-    with contextlib.suppress(Exception):  # a fork meets the same error, and reports it
-        importlib.import_module(module)
-
-
-def _fork(module: str, lifeline: socket.socket) -> int | None:
-    _import(module)
+def _fork(modules: list[str], lifeline: socket.socket) -> int | None:
+    for module in modules:
+        with contextlib.suppress(Exception):  # the fork meets the same error, and reports it
+            importlib.import_module(module)
     gc.freeze()  # or each fork's first collection would copy every page
     try:
         return os.fork()

@@ -33,7 +33,7 @@ _lock = threading.Lock()
 class Fork:
     """A child that a server forked. It has the methods of `process.Process`."""
 
-    def __init__(self, module: str, env: Mapping[str, str]) -> None:
+    def __init__(self, modules: Sequence[str], env: Mapping[str, str]) -> None:
         command, env = _server_command(env)
         self._key = _key(env)
         self._status: int | None = None
@@ -54,7 +54,7 @@ class Fork:
             theirs.enter_context(lifeline)
             descriptors = [orders, output, answers, lifeline.fileno()]
             with contextlib.suppress(ConnectionError):  # it has died, as `wait` will show
-                socket.send_fds(server.requests, [module.encode()], descriptors)
+                socket.send_fds(server.requests, [" ".join(modules).encode()], descriptors)
             ours.pop_all()
         self.variables: Mapping[str, str | None] = {
             name: env.get(name)
@@ -95,17 +95,13 @@ def can_fork(env: Mapping[str, str]) -> bool:
 
 
 @contextlib.contextmanager
-def server_ready(env: Mapping[str, str], shared: Sequence[str] = ()) -> Iterator[None]:
-    """Start the server for this environment now, so that it gets ready while we import.
-
-    It imports the `shared` modules once for all its forks. They are ours or the standard
-    library's, since a package that crashed there would take every child with it.
-    """
+def server_ready(env: Mapping[str, str]) -> Iterator[None]:
+    """Start the server for this environment now, so that it gets ready while we import."""
     if not can_fork(env):
         yield
         return
     command, env = _server_command(env)
-    _join(_key(env), [*command, *shared], env)
+    _join(_key(env), command, env)
     try:
         yield
     finally:

@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 def _start(call: Call, env: Mapping[str, str], python: str | None) -> Process | Fork:
     if not python and can_fork(env):
-        return Fork(call.target.partition(":")[0], env)
+        return Fork([call.target.partition(":")[0], *call.shared], env)
     return Process(call.label, env, python)
 
 

@@ -31,6 +31,7 @@ from gpudoctor.programs.table import FRAMEWORKS, PROGRAMS
 
 LINUX, LINUX_AND_WINDOWS = ("linux",), ("linux", "win32")
 WSL = "/dev/dxg"  # the one node of every GPU there
+WGPU_IMPORTS = ("logging", "importlib.resources.readers", "subprocess", "dataclasses", "platform")
 
 
 class ProbeSpec(NamedTuple):
@@ -48,6 +49,7 @@ class ProbeSpec(NamedTuple):
     nodes: tuple[str, ...] = ()  # on Linux it finds a GPU only through one of these
     reads_files: bool = False  # and loads no driver, so it can run again past one that stalls
     stays: bool = False  # it is slow to start, so its child goes on to try or measure a route
+    shared: tuple[str, ...] = ()  # slow modules of the standard library that others import too
     opens_context: bool = False  # --passive leaves it out
 
     doctor_only: bool = False
@@ -70,7 +72,7 @@ def _of_backend(name: ProbeName, module: str, **options: Any) -> ProbeSpec:
 
 def _of_wgpu(name: ProbeName, opens_context: bool = False) -> ProbeSpec:
     spec = _of_backend(name, "gpu.webgpu", facts=WgpuFacts, stays=True, opens_context=opens_context)
-    return spec._replace(arguments=lambda: {"backend": spec.backend})
+    return spec._replace(arguments=lambda: {"backend": spec.backend}, shared=WGPU_IMPORTS)
 
 
 def _of_framework(program: str) -> ProbeSpec:
