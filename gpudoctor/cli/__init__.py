@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PROBING_COMMANDS = ("devices", "caps", "doctor", "passport", "select", "stress")
 NO_PROBES = {"--help", "-h", "--from", "--list-checks", "compare"}
+NO_MEASURING = {"--show", "--check", "--clear"}
 # These commands go on to compute, in the children that listed the devices.
 COMPUTING_COMMANDS = ("doctor", "passport", "select")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # imports make tens of thousands, and none is garbage
@@ -61,6 +62,8 @@ def _head_start(arguments: list[str]) -> "Iterator[Probing]":
                 from gpudoctor.compute import pocl
 
                 probing.early_trial = pocl.begin_trial(host, probing)
+            if command == "passport" and not words & NO_MEASURING:
+                probing.then_import = "gpudoctor.passport.bench.imports"
             probing.start(
                 spec
                 for spec in (DISCOVERY_PROBES if wanted else ())

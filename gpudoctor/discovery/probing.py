@@ -39,6 +39,7 @@ class Probing(ExitStack):
         self.host, self._stay = host, stay
         self.children: dict[str, Child] = {}
         self.early_trial: Child | None = None  # see compute/pocl.py
+        self.then_import: str | None = None  # a module that the children who stay will need
         self._unstarted: dict[str, Probe] = {}
         self._held: set[str] = set()  # they wait for permission to open a context
 
@@ -107,7 +108,8 @@ class Probing(ExitStack):
         env = for_work(self.host.env, spec.backend, self) if spec.stays else self.host.env
         try:
             host = self.host._replace(env=env)
-            child = start_probe(spec, host, python if spec.users_python else None, spec.stays)
+            interpreter = python if spec.users_python else None
+            child = start_probe(spec, host, interpreter, spec.stays, self.then_import)
         except OSError as error:
             if not spec.doctor_only:
                 raise
@@ -134,11 +136,16 @@ def is_never_remembered(spec: ProbeSpec, host: Host) -> bool:
 
 
 def start_probe(
-    spec: ProbeSpec, host: Host, python: str | None = None, stay: bool = False
+    spec: ProbeSpec,
+    host: Host,
+    python: str | None = None,
+    stay: bool = False,
+    then_import: str | None = None,
 ) -> Child:
     """Ask one probe in a child of its own, under `python` or else our own interpreter."""
     asking = call(ask, host.root, spec.module, spec.arguments(), spec.reads_files)
-    named = asking._replace(label=spec.module, shared=(*MOST_PROBES_IMPORT, *spec.shared))
+    shared = (*MOST_PROBES_IMPORT, *spec.shared)
+    named = asking._replace(label=spec.module, shared=shared, then_import=then_import)
     return Child(named, host.env, python=python, limits=host.limits, stay=stay)
 
 

@@ -13,6 +13,7 @@ class Call(NamedTuple):
     # Modules that a fork server imports once for all its forks, if this one needs them. They are
     # ours or the standard library's, since a package that crashed there would end every child.
     shared: tuple[str, ...] = ()
+    then_import: str | None = None  # a child that stays imports this before its next call
 
 
 def call(

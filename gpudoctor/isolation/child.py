@@ -6,6 +6,7 @@ interpreter that has none of our packages.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -133,6 +134,9 @@ def main() -> None:
         if not order["stay"]:
             os._exit(0)  # some drivers crash or hang in their exit handlers
         os.write(output, channel.END_OF_OUTPUT)
+        if order["then_import"]:
+            with contextlib.suppress(Exception):  # the next call meets the same error
+                __import__(order["then_import"])
         order = json.loads(next(line for line in iter(channel.next_order, b"") if line.strip()))
 
 

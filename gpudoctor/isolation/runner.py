@@ -103,6 +103,7 @@ class Child:
             "label": call.label,
             "arguments": call.arguments,
             "stay": stay,
+            "then_import": call.then_import,
             "variables": self._process.variables,
             "limits": self._limits,
         }

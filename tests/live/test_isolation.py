@@ -24,6 +24,7 @@ def echo(**arguments): return arguments
 def speak(words): print(words); note(step=words); return os.getpid()
 def absent(): raise Absent("no such library")
 def refused(): raise Failed("it said no", 34)
+def loaded(module): return module in sys.modules
 def bug(): return 1 / 0
 def crash(): note(step="reading null"); ctypes.string_at(1)
 def sleep(): note(step="sleeping"); wait_for_turn(); time.sleep(600)
@@ -119,6 +120,17 @@ def test_a_child_that_stays_takes_another_call_in_the_same_process(start):
         assert not child.idle
     assert second.value == first.value
     assert (second.notes["step"], second.output.split()) == ("second", ["first", "second"])
+
+
+@pytest.mark.parametrize(("module", "loaded"), [("colorsys", True), ("no_such_module", False)])
+def test_a_child_that_stays_imports_ahead_after_it_has_answered(start, module, loaded):
+    asking = named("loaded", {"module": module})
+    with start("echo", stay=True) as child:
+        child.result(120)
+        child.begin(asking._replace(then_import=module), stay=True)
+        assert child.result(120).value is False
+        child.begin(asking)
+        assert child.result(120).value is loaded
 
 
 @pytest.mark.parametrize("function", ["refused", "crash"])
