@@ -26,18 +26,23 @@ def begin_trial(host: Host, stack: ExitStack) -> Child | None:
     """Start a child that ends with `stack`. It notes, as `partial`, which device it tries."""
     if limits.low() or limits.has_few_files():
         return None
-    # NVIDIA's OpenCL is still loaded beside PoCL, but takes no time to open its cards.
-    env = for_pocl({**host.env, "CUDA_VISIBLE_DEVICES": "-1"}, stack)
+    env = for_pocl(host.env, stack)
     return stack.enter_context(Child(call(try_pocl), env, limits=host.limits))
 
 
 def try_pocl() -> None:
-    from gpudoctor.probes.system.search import opencl_vendors
+    from gpudoctor.probes.system import search
 
     here = Host("", os.environ)
-    drivers = [*opencl_vendors(here), os.environ.get("OCL_ICD_FILENAMES", "")]
-    if not any("pocl" in name for name in drivers):
+    drivers = search.split(here, "OCL_ICD_FILENAMES")
+    drivers += [search.manifest_library(here, path) or "" for path in search.opencl_vendors(here)]
+    own = [path for path in drivers if "pocl" in os.path.basename(path)]
+    if not own:
         return  # listing would start every other driver once more
+    # NVIDIA's would first open every card. Others stay, since their LLVM can clash with PoCL's.
+    if all(path in own or "libnvidia-opencl" in path for path in drivers):
+        # Khronos's loader takes a library's name from the first, and ocl-icd from the second.
+        os.environ["OCL_ICD_FILENAMES"] = os.environ["OCL_ICD_VENDORS"] = own[0]
 
     from gpudoctor.compute import smoke
     from gpudoctor.compute.engines import RouteAddress, opencl_identity

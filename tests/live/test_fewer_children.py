@@ -1,5 +1,7 @@
 """A child that has loaded a driver goes on to compute, and PoCL's trial begins with the probes."""
 
+import shutil
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -12,7 +14,7 @@ from gpudoctor.discovery.probing import Probing
 from gpudoctor.isolation import runner
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
-from tests.support.command import software_only, without_driver_caches
+from tests.support.command import require, software_only, without_driver_caches
 from tests.support.doubles import values
 from tests.support.doubles.nvidia import HEADERS, card, nvidia
 from tests.support.probing import host
@@ -58,6 +60,21 @@ def test_pocls_early_trial_counts_only_for_the_device_that_it_tried(
         (trial,) = try_routes(probing.host, [(device, route)], 60, probing.idle_children(), early)
     assert trial.outcome == ("failed" if driver else "ok")
     assert started.count("compute") == own_children
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("other", "loaded"), [("nvidia-opencl", False), ("RusticlOpenCL", True)])
+def test_pocl_is_tried_beside_every_other_driver_but_nvidias(tmp_path, other, loaded):
+    mark, library = tmp_path / "loaded", tmp_path / f"lib{other}.so.1"
+    source = f'__attribute__((constructor)) void mark(void) {{ fopen("{mark}", "w"); }}'
+    compiling = [require("cc"), "-shared", "-include", "stdio.h", "-fPIC", "-xc", "-"]
+    subprocess.run([*compiling, "-o", library], input=source, text=True, check=True)
+    (tmp_path / "other.icd").write_text(str(library))
+    shutil.copy("/etc/OpenCL/vendors/pocl.icd", tmp_path)
+    env = {**software_only(tmp_path), "OCL_ICD_VENDORS": str(tmp_path)}
+    with ExitStack() as stack:
+        result = pocl.begin_trial(Host("", env), stack).result(60)
+    assert (result.outcome, result.notes["step"], mark.exists()) == ("ok", "computing", loaded)
 
 
 def test_without_pocl_the_early_child_loads_no_driver(tmp_path):
