@@ -52,6 +52,17 @@ def check_outputs(
         taken[flag] = path
 
 
+def check_writable(name: str) -> None:
+    """Refuse a file that could not be written, where the work is too long to be lost."""
+    path = _expanded(name)
+    with _writing(name):
+        if not _descriptor(path):
+            place = path if path.exists() else Path(os.path.realpath(path)).parent
+            place.stat()
+            if not os.access(place, os.W_OK):
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+
+
 def deliver(text: str, form: str, output: str | None) -> None:
     if output:
         export(output, f"{text}\n", READABLE_BY_ALL if form == "prometheus" else None)

@@ -6,7 +6,7 @@ import typer
 
 from gpudoctor.cli import completion
 from gpudoctor.cli.options import AllowSoftware, Json, PassportFile, Timeout, snapshot_for
-from gpudoctor.cli.output import check_outputs, deliver
+from gpudoctor.cli.output import check_outputs, check_writable, deliver
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
 from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
@@ -57,6 +57,8 @@ def stress(
     if as_json and form not in (None, "json"):
         raise BadInput(f"give only one of --json and --format {form}")
     check_outputs({"--output": output})
+    if output:
+        check_writable(output)
     size, share = parse_amount(memory)
     options = Options(
         seconds=parse_duration(duration),

@@ -45,7 +45,7 @@ def choose(snapshot: Snapshot, options: Options) -> tuple[list[Choice], list[str
         devices = [d for d in snapshot.devices if d.is_gpu or d.health.lost] + software
         # A divided card computes only through its slices.
         devices = [d for d in devices if not any(other.parent == d.id for other in devices)]
-    reasons = {} if named else {d.id: _why_not_chosen(d, options) for d in devices}
+    reasons = {} if named else {d.id: _why_not_chosen(d, devices, options) for d in devices}
     chosen = [device for device in devices if not reasons.get(device.id)] or devices
     if not chosen:
         has_software = any(device.type == "software" for device in snapshot.devices)
@@ -67,14 +67,14 @@ def _named(snapshot: Snapshot, text: str) -> list[Device]:
     return list({device.id: device for devices in parts for device in devices}.values())
 
 
-def _why_not_chosen(device: Device, options: Options) -> str | None:
+def _why_not_chosen(device: Device, every: Sequence[Device], options: Options) -> str | None:
+    """A card stays chosen if --backend reaches its like, since it may be lost to that backend."""
     if withheld := _why_withheld(device):
         return withheld
-    if (
-        options.backends
-        and not device.health.fault
-        and not any(map(device.route, options.backends))
-    ):
+    kind = device.vendor_id, device.type
+    alike = [d for d in every if (d.vendor_id, d.type) == kind] if device.is_gpu else [device]
+    reached = any(d.route(backend) for d in alike for backend in options.backends or ())
+    if options.backends and not (device.health.fault or reached):
         return f"{' or '.join(options.backends)} does not reach it"
     return None
 

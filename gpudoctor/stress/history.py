@@ -12,6 +12,7 @@ ASSUMED_CELSIUS, ASSUMED_SHARED_CELSIUS = 95, 105
 SETTLING_READINGS = 4
 # A throttle that shows in fewer readings than this is a passing flicker.
 LEAST_READINGS, LEAST_SHARE = 2, 0.05
+EMERGENCIES = ("hardware-thermal", "power-brake")  # these count however long the run
 
 
 @dataclass
@@ -52,7 +53,11 @@ class History:
     def conditions(self) -> Conditions:
         first, last = self.first, self.last
         least = max(LEAST_READINGS, LEAST_SHARE * self.phases.total())
-        lasting = tuple(name for name, count in self.throttles.items() if count >= least)
+        lasting = tuple(
+            name
+            for name, count in self.throttles.items()
+            if count >= (LEAST_READINGS if name in EMERGENCIES else least)
+        )
         power, clock = self.power.value, self.clock.value
         return Conditions(
             temperature_max_celsius=self.hottest,

@@ -120,9 +120,22 @@ class Memory:
         for block in self.blocks:
             self._run(block, block.checks)
         tallies = [(block, self._tally(block)) for block in self.blocks]
+        if any(tally.bits and not tally.wrong for _, tally in tallies):
+            raise Doubt("the memory check saw a difference, and then could not find it")
         passed = [block.size for block, tally in tallies if not tally.wrong]
         self.proven_size = max([self.proven_size, *passed])
         return [(block, self._confirmed(block, tally)) for block, tally in tallies if tally.wrong]
+
+    def prove_again(self) -> None:
+        """Raise Failed unless the check still finds a wrong word, which this leaves in place.
+
+        After a reset, a driver may take launches and run none, so that nothing is ever found.
+        """
+        sample = self.blocks[0]
+        self.card.write(sample.buffer, ~self.pattern.at(np.zeros(1, np.uint32), sample.key))
+        self.card.run(sample.checks[0])
+        if not self._tally(sample).wrong:
+            raise Failed("it no longer runs its kernels, as after a reset by its driver")
 
     def origin(self, block: Block, place: int, value: int) -> int | None:
         """The address, one bit away, that a wrong value was written to: an address line's fault.

@@ -37,4 +37,5 @@ class Reading(Value, frozen=True, kw_only=True):
     temperatures: tuple[Temperature, ...] = ()
     ecc_corrected: int | None = None
     display: bool | None = None
+    used_bytes: int | None = None  # by programs, without what the driver keeps
     events: tuple[str, ...] | None = None  # since the first reading, as lines of the kernel's log

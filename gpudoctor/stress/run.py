@@ -11,7 +11,7 @@ from gpudoctor.model.stress import StressReport
 from gpudoctor.occupancy.claims import with_claims
 from gpudoctor.probes.host import Host
 from gpudoctor.records.staleness import stored_status
-from gpudoctor.stress import verdicts
+from gpudoctor.stress import claiming, verdicts
 from gpudoctor.stress.choice import choose, orders_for, whole_card
 from gpudoctor.stress.options import Options
 from gpudoctor.stress.orders import Reading
@@ -43,6 +43,7 @@ def stress(
             most -= passed
             for card in cards:
                 card.poll(passed, timeout)
+            claiming.yield_to_jobs(cards, host.env)
 
     with ExitStack() as stack:
         try:
@@ -89,6 +90,8 @@ def _start(
     if card.stopped:  # it may be too hot or broken before any load
         return
     card.refuse_if_unsafe()
+    if not card.stopped:
+        claiming.claim(card, host.env, stack)
     if card.stopped:
         return
     first = card.history.first if card.history else Reading()

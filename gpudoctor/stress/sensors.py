@@ -3,6 +3,7 @@
 A worker that hangs in the driver therefore cannot blind us to the card's heat.
 """
 
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -61,6 +62,7 @@ def _of_nvml(nvml: Nvml, card: Any, health: Health) -> dict[str, Any]:
         "temperatures": _only(health, shutdown - MARGIN_CELSIUS if shutdown else slowdown or None),
         "ecc_corrected": nvml.get("TotalEccErrors", card, *corrected),
         "display": _drives_display(nvml, card),
+        "used_bytes": getattr(nvml.get("MemoryInfo", card, api.nvmlMemory_v2), "used", None),
     }
 
 
@@ -74,14 +76,14 @@ def _drives_display(nvml: Nvml, card: Any) -> bool | None:
 
 
 def _of_files(host: Host, folder: str, health: Health) -> dict[str, Any]:
-    """Read hwmon, where a card throttles at `crit` and shuts down at `emergency`."""
+    """Read hwmon. A card shuts down at `emergency`, or with none, as before Vega, at `crit`."""
     temperatures = []
     for path in host.glob(f"{hwmon.folder_of(host, folder)}/temp*_input"):
         stem = path.removesuffix("_input")
         now, critical, shutdown = (
             host.number(f"{stem}_{name}") for name in ("input", "crit", "emergency")
         )
-        limit = shutdown / 1000 - MARGIN_CELSIUS if shutdown else (critical or 0) / 1000
+        limit = (shutdown or critical or 0) / 1000 - MARGIN_CELSIUS
         if now is not None and limit > 0:
             temperatures.append(Temperature(celsius=now / 1000, limit_celsius=limit))
     counts = (host.read(f"{folder}/ras/{name}") or "" for name in ("umc_err_count", "aca_umc"))
@@ -105,17 +107,18 @@ class _Log:
     def __init__(self, host: Host, address: str | None) -> None:
         self.host, self.slot = host, address and address.rpartition(".")[0]
         self.old = self._read() if address else None
-        self.lines: list[str] = []
+        self.lines: dict[str, str] = {}  # the first of each kind
         self.due = 0.0
 
     def new(self) -> list[str] | None:
         if self.old is None:
             return None
         if (start := time.monotonic()) >= self.due:
-            fresh = sorted(line for line, _ in (self._read() or set()) - self.old)
-            self.lines = list(dict.fromkeys([*self.lines, *fresh]))[:MOST_EVENTS]
+            for line, _ in sorted((self._read() or set()) - self.old):
+                xid = re.search(XID, line)
+                self.lines.setdefault(xid[0] if xid else kernel_log.NUMBER.sub("", line), line)
             self.due = start + (time.monotonic() - start) / LOG_SHARE
-        return self.lines
+        return list(self.lines.values())
 
     def _read(self) -> set[tuple[str, int]] | None:
         if not (log := kernel_log.read(self.host, [XID], [])):

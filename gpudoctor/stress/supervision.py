@@ -9,11 +9,12 @@ from gpudoctor.isolation.call import call
 from gpudoctor.isolation.channel import Notes
 from gpudoctor.isolation.runner import Child, Result
 from gpudoctor.model.device import Device
+from gpudoctor.model.sizes import format_size
 from gpudoctor.model.stress import Verdict
 from gpudoctor.model.value import convert_exactly
 from gpudoctor.probes.host import Host
 from gpudoctor.stress import calls
-from gpudoctor.stress.choice import NAME_IT, Choice, shares_memory
+from gpudoctor.stress.choice import EMPTY_BYTES, NAME_IT, Choice, shares_memory
 from gpudoctor.stress.history import History, alarm
 from gpudoctor.stress.orders import Orders, Progress, Reading
 
@@ -35,6 +36,7 @@ class Supervised:
         self.notes: list[str] = []
         self.worker: Child | None = None
         self.watcher: Child | None = None
+        self.claim = ExitStack()
         self.readings = 0
         self.silence = self.blindness = 0.0  # seconds without a report, and without a temperature
         self._reports: SimpleQueue[Notes] = SimpleQueue()
@@ -78,6 +80,8 @@ class Supervised:
     def stop(self, verdict: Verdict, reason: str) -> None:
         if self.worker:
             self.worker.kill()
+        if verdict != "fail":  # or it would be the one free card, and get the next job
+            self.claim.close()
         if not self.stopped or (verdict == "fail" and self.stopped[0] != "fail"):
             self.stopped = verdict, reason
 
@@ -103,25 +107,31 @@ class Supervised:
 
     @property
     def busy(self) -> bool:
-        """Whether it shows a load before ours, and the user has not named it."""
-        return not (self.stopped or self.choice.named) and self._load_percent > BUSY_PERCENT
+        """Whether it shows other work before ours, and the user has not named it."""
+        return not (self.stopped or self.choice.named) and bool(self._other_work)
 
     def refuse_if_unsafe(self) -> None:
         choice, hint = self.choice, NAME_IT.format(self.choice.number)
         blind = not self._had_temperature and choice.device.type != "software"
         if self.busy:
-            self.stop("not-tested", f"it is {self._load_percent}% busy with other work; {hint}")
+            self.stop("not-tested", f"{self._other_work}; {hint}")
         elif blind and not choice.named:
             self.stop("not-tested", f"its temperature cannot be read; {hint}")
         elif blind:
             self.notes.append("Its temperature cannot be read, so only the card guards its heat.")
 
     @property
-    def _load_percent(self) -> int:
+    def _other_work(self) -> str | None:
         """A slice's neighbours load its card, and take nothing from it."""
         if not self.history or self.choice.device.parent:
-            return 0
-        return self.history.last.health.load_percent or 0
+            return None
+        last = self.history.last
+        if (load := last.health.load_percent or 0) > BUSY_PERCENT:
+            return f"it is {load}% busy with other work"
+        # No list of processes shows a job in another container.
+        if last.display is False and (used := last.used_bytes or 0) >= EMPTY_BYTES:
+            return f"another program holds {format_size(used)} of its memory"
+        return None
 
     @property
     def _had_temperature(self) -> bool:

@@ -56,7 +56,11 @@ class Worker:
     def run(self) -> None:
         try:
             self._prepare()
-            self._test()
+            try:
+                self._test()
+            except Doubt:
+                self.memory.prove_again()
+                raise
         except Found:
             pass
         except Doubt as doubt:
@@ -121,6 +125,7 @@ class Worker:
         self._check()  # the pattern that it has held while it grew hot
         while self._now() < self.end:
             self._pass()
+        self.memory.prove_again()
         self._update(phase="done")
 
     def _pass(self) -> None:

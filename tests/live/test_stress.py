@@ -103,6 +103,14 @@ def test_a_card_that_drops_off_fails(with_fault):
     assert "CUDA_ERROR_LAUNCH_FAILED" in result["reason"]
 
 
+@pytest.mark.parametrize("phase", ["arithmetic", "hot memory"])
+@pytest.mark.thorough
+def test_a_card_that_silently_stops_computing_fails(with_fault, phase):
+    (result,) = with_fault(f"idle {phase}")
+    assert result["verdict"] == "fail"
+    assert "no longer runs its kernels" in result["reason"]
+
+
 @pytest.mark.thorough
 def test_a_slow_twin_gets_a_warning(with_fault, tmp_path):
     drivers = [vulkan_driver(tmp_path / str(byte), uuid_byte=byte) for byte in (0x11, 0x22)]
@@ -170,6 +178,33 @@ def test_no_gpu_is_no_pass_and_replaces_an_earlier_one(inline_cli, tmp_path):
     file.write_text("gpudoctor_stress_passed 1\n")
     inline_cli("stress", "--format", "prometheus", "--output", file, status=1)
     assert "gpudoctor_stress_passed 0\n" in file.read_text()
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_any_load(inline_cli, tmp_path):
+    done = inline_cli("stress", "--output", tmp_path / "missing" / "stress.json", status=2)
+    assert (done.stdout, "cannot write" in done.stderr) == ("", True)
+
+
+@pytest.mark.thorough
+def test_its_card_is_claimed_and_is_given_up_to_a_job_that_claims_it_too(lean_cli, sensed):
+    words = [*COMMAND, "stress", "--duration", "5m", "--memory", "400M", "--json"]
+    env = lean_cli.environment(sensed)
+    with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            worker_of(process)
+            refused = lean_cli("select", "--exclusive", "--", "true", env=sensed, status=1)
+            assert f"(pid {process.pid}, of " in refused.stderr
+            job = ("tail", "-f", "/dev/null", "-s", "0.1", f"--pid={process.pid}")
+            with subprocess.Popen([*COMMAND, "select", "--", *job], env=env):
+                try:
+                    (result,) = json.loads(process.communicate(timeout=60)[0])["devices"]
+                finally:
+                    process.kill()
+                    process.wait()
+        finally:
+            process.kill()
+    assert result["verdict"] == "not-tested"
+    assert result["reason"].startswith("it was claimed by ")
 
 
 def worker_of(process):

@@ -164,6 +164,11 @@ def drop_off(worker, *_):
     _then_launches(worker, fail)
 
 
+def idle(worker, _, phase):
+    """Launches succeed and do nothing, as in a context that the driver's reset has voided."""
+    _on_entering(worker, phase, lambda: setattr(worker.card.engine, "run", lambda _: None))
+
+
 def slow(worker, route, uuid):
     """One card's launches take a hundred times as long, by the worker's clock."""
     run = worker.card.run

@@ -85,6 +85,19 @@ def test_a_masked_card_is_left_alone_even_if_named():
     assert (named.route, named.refusal[0]) == (None, "not-tested")
 
 
+@pytest.mark.parametrize("backend", ["cuda", "vulkan"])
+def test_a_card_that_its_backend_has_lost_is_not_left_out(backend):
+    routes = tuple(route for route in TWINS.devices[1].routes if route.backend != backend)
+    snapshot = changed(TWINS, {"health": IDLE}, {"health": IDLE, "routes": routes})
+    sound, lost = choose(snapshot, Options(backends=(backend,)))[0]
+    assert (sound.refusal, lost.refusal[0]) == (None, "not-tested")
+
+
+def test_another_vendors_card_is_left_out_by_a_backend():
+    (chosen,), (note,) = choose(LAPTOP, Options(backends=("cuda",)))
+    assert (chosen.device.type, "cuda does not reach it" in note) == ("discrete", True)
+
+
 def test_nearly_all_of_an_h100_is_tested_through_cuda():
     gpu = H100.devices[0]
     assert choose(H100, Options())[0][0].route.backend == "cuda"

@@ -97,6 +97,17 @@ def test_a_check_that_finds_nothing_is_no_pass(monkeypatch):
         memory_errors(monkeypatch)
 
 
+def test_a_check_that_contradicts_itself_is_no_pass(monkeypatch):
+    """The PTX compares twice, and counts only the second time. One of them was miscalculated."""
+    monkeypatch.setattr(memory, "SAMPLE_BYTES", MIB // 4)
+    tested = memory.Memory(Card(Model()), np.random.default_rng(1), lambda: None)
+    tested.prepare(MIB // 4, 0, MIB)
+    tested.write(memory.Pattern("address"))
+    tested.card.write(tested.blocks[0].tally, np.array([0, 16], np.uint32))
+    with pytest.raises(Doubt):
+        tested.check()
+
+
 def wrong_results(spoil):
     engine = Model(kernel=spoil)
     engine.load = load = arithmetic.Load(Card(engine), "fp32", MIB, np.random.default_rng(1))

@@ -23,11 +23,11 @@ H100 = replace(CAPTURED, devices=(replace(CAPTURED.devices[0], health=Health(in_
 COOL = (Temperature(celsius=40, limit_celsius=89),)
 
 
-def tell(card, seconds=0.25, temperatures=COOL, working=False, **health):
+def tell(card, seconds=0.25, temperatures=COOL, working=False, seen=None, **health):
     """Pass this long, with one reading unless the temperatures are None."""
     if temperatures is not None:
         reading = Reading(health=Health(**health), temperatures=temperatures, display=False)
-        card._readings.put({"facts": msgspec.to_builtins(reading)})
+        card._readings.put({"facts": msgspec.to_builtins(replace(reading, **seen or {}))})
     if working:
         card._reports.put({"facts": msgspec.to_builtins(Progress(stage="proven", ready=True))})
     card.poll(seconds, 20)
@@ -55,6 +55,23 @@ def test_a_busy_card_or_one_without_a_temperature_is_loaded_only_if_named(seen, 
         card.refuse_if_unsafe()
     assert reason in unnamed.stopped[1]
     assert not named.stopped
+
+
+@pytest.mark.parametrize(
+    ("device", "display", "used", "refused"),
+    [
+        (None, False, 4096, True),
+        ("0", False, 4096, False),
+        (None, True, 900, False),
+        (None, False, 4, False),
+    ],
+)
+def test_memory_shows_a_resting_job_in_another_container(device, display, used, refused):
+    card = supervised(device)
+    tell(card, seen={"display": display, "used_bytes": used << 20}, process_count=0)
+    card.refuse_if_unsafe()
+    assert bool(card.stopped) == refused
+    assert not refused or "another program holds 4 GiB" in card.stopped[1]
 
 
 def test_the_load_of_a_program_that_has_ended_fades():
