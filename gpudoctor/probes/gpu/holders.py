@@ -13,6 +13,7 @@ import psutil
 from gpudoctor.drivers.library import pci_address
 from gpudoctor.drivers.nvml import Nvml
 from gpudoctor.isolation.channel import Absent, Failed
+from gpudoctor.isolation.process import CHILD
 from gpudoctor.probes.gpu import amdgpu, intel, kfd, pci
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.values import Answer, Holder, Holders, merged
@@ -20,6 +21,8 @@ from gpudoctor.probes.values import Answer, Holder, Holders, merged
 FIRST_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
 # Of drm-usage-stats.rst. "memory" is amdgpu's old word for resident; a total counts evicted ones.
 MEMORY_KINDS = ("resident", "memory", "total")
+# On an H200, listing through Vulkan takes 7 MiB, and through GL 32 MiB.
+LISTING_BYTES = 64 << 20
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20, "": 1}
 SCRIPT = re.compile(
     r"python[\w.]*\0(?:-[uOBEIsS]+\0)*(?:-m\0(?P<module>[\w.]+)|(?P<file>[^-\0][^\0]*\.py))(?:\0|$)"
@@ -31,10 +34,33 @@ def probe(host: Host, scripts: bool = False) -> Answer:
     counted = {(holder.pci_address, holder.pid) for holder in holders}  # newer kernels say it twice
     holders += [held for held in _drm(host) if (held.pci_address, held.pid) not in counted]
     with contextlib.suppress(Absent, Failed):
-        holders += _nvidia(host, Nvml())
+        holders += [held for held in _nvidia(host, Nvml()) if not _is_ours(held)]
     if scripts:
         holders = [merged(holder, Holder(script=_script(holder))) for holder in holders]
     return Answer(facts=Holders(holders=tuple(holders)))
+
+
+def _is_ours(holder: Holder) -> bool:
+    """Tell whether it is a child of this gpudoctor, which may be listing the card just now.
+
+    One that has the host's id, or has ended since, is known only by how little it takes.
+    """
+    if not (holder.visible and holder.pid):
+        return 0 < (holder.memory_bytes or 0) < LISTING_BYTES
+    try:
+        starter = _starter(psutil.Process(holder.pid))
+        return starter != holder.pid and starter == _starter(psutil.Process())
+    except psutil.NoSuchProcess:
+        return True  # it holds nothing now
+    except psutil.Error:
+        return False
+
+
+def _starter(process: psutil.Process) -> int:
+    """Give the id of the gpudoctor that started a child, past the fork server; or else its own."""
+    while CHILD in process.cmdline():
+        process = psutil.Process(process.ppid())
+    return process.pid
 
 
 def _nvidia(host: Host, nvml: Nvml) -> list[Holder]:
