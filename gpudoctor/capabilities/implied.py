@@ -22,7 +22,12 @@ def _multi_draw_indirect(route: Route) -> int | None:
 def _unsized_binding_array(route: Route) -> int | None:
     if route.backend == "vulkan":
         return flag(route, "runtimeDescriptorArray").value
-    return None if webgpu.has(route, webgpu.ARRAYS) else False
+    return _only_with(route, webgpu.ARRAYS)
+
+
+def _only_with(route: Route, feature: str) -> int | None:
+    """Answer no where wgpu lacks a feature that this one needs. Having it decides nothing."""
+    return False if webgpu.has(route, feature) is False else None
 
 
 IMPLIED_FEATURES: dict[str, Callable[[Route], int | None]] = {
@@ -32,7 +37,7 @@ IMPLIED_FEATURES: dict[str, Callable[[Route], int | None]] = {
     "spirv-shader-passthrough": lambda route: route.backend == "vulkan",
     # Ray queries took this one in. The next was split, and wgpu lists only half of it.
     "ray-tracing-acceleration-structure": lambda route: webgpu.has(route, "ray-query"),
-    "uniform-buffer-and-storage-texture-array-non-uniform-indexing": lambda route: (
-        None if webgpu.has(route, "storage-texture-array-non-uniform-indexing") else False
+    "uniform-buffer-and-storage-texture-array-non-uniform-indexing": lambda route: _only_with(
+        route, "storage-texture-array-non-uniform-indexing"
     ),
 }

@@ -147,6 +147,8 @@ def _flag(text: str) -> Requirement:
     if EXTENSION.fullmatch(text):
         return Requirement("extension", text.replace("-", "_"))
     name = parse_name(text, LIMITS | FLAGS, "capability", vocabulary.CAPABILITIES)
+    if name == vocabulary.SUBGROUP_SIZE:  # alone, it asks that the driver tells the size
+        return Requirement("limit", name, ">=", 1)
     if name in vocabulary.UNITS:
         # Without quotes, a shell takes >=1GiB for a file to write.
         example = {"bytes": "1GiB", "count": "32", "sm": "8.0"}[vocabulary.UNITS[name]]
@@ -188,8 +190,9 @@ def _why_unmet(requirement: Requirement, route: Route, facts: dict[str, Fact]) -
         case "feature" if not webgpu.offered(route):
             return f"{name} is unknown"
         case "feature":
-            implied = IMPLIED_FEATURES.get(name, lambda _: False)
-            value = webgpu.has(route, name) or implied(route)
+            value = webgpu.has(route, name)
+            if not value and name in IMPLIED_FEATURES:
+                value = IMPLIED_FEATURES[name](route)
             return None if value else f"{name} is unknown" if value is None else f"no {name}"
         case "extension" if (
             route.backend == EXTENSION_BACKENDS[name[:2].lower()] and not route.extensions

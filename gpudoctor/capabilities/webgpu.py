@@ -32,8 +32,13 @@ def offered(route: Route) -> bool:
     return route.adapter_index is not None or bool(route.features or route.limits)
 
 
-def has(route: Route, feature: str) -> bool:
-    """Whether wgpu offers a feature. It says "subgroup" where the standard says "subgroups"."""
+def has(route: Route, feature: str) -> bool | None:
+    """Whether wgpu offers a feature. It says "subgroup" where the standard says "subgroups".
+
+    Each of wgpu's backends has some feature on any adapter, so an empty list was not recorded.
+    """
+    if not route.features:
+        return None
     former = (old for old, new in RENAMED_WGPU_FEATURES.items() if new == feature)
     names = {feature, *former, *(["subgroups"] if feature == "subgroup" else [])}
     return not names.isdisjoint(route.features)

@@ -8,7 +8,7 @@ from gpudoctor.backends.table import names_cpu, parse_backends
 from gpudoctor.capabilities import requirements
 from gpudoctor.capabilities.report import capabilities
 from gpudoctor.cli import completion
-from gpudoctor.cli.options import AllowSoftware, From, Json, Timeout, snapshot_for
+from gpudoctor.cli.options import AllowSoftware, From, Json, Timeout, check_quoted, snapshot_for
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
 from gpudoctor.model.backends import BACKENDS
 from gpudoctor.model.codec import to_json
@@ -31,6 +31,7 @@ Require = Annotated[
         metavar="LIST",
         help="Exit 1 unless a ready GPU has these: f16,'memory>=8G'.",
         autocompletion=completion.capabilities,
+        callback=check_quoted,
     ),
 ]
 Profile = Annotated[

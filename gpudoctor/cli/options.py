@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from gpudoctor.discovery.discover import snapshot_of
 from gpudoctor.discovery.probing import LONGEST_TIMEOUT, Probing
+from gpudoctor.model.errors import BadInput
 from gpudoctor.model.passport import WORKLOADS
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.records import location
@@ -21,6 +23,16 @@ def _seconds(value: float) -> float:
     if not 0 < value <= LONGEST_TIMEOUT:
         raise typer.BadParameter(f"{value:g} is not between 0 and {LONGEST_TIMEOUT} seconds")
     return value
+
+
+def check_quoted(requirements: list[str] | None) -> list[str] | None:
+    """Refuse `warp-size>=64` without quotes, of which a shell leaves a name that any GPU meets."""
+    for text in requirements or ():
+        if text.lower().endswith("size"):
+            for file in Path().glob("[=0-9]*"):
+                if file.is_file() and os.path.samestat(file.stat(), os.fstat(1)):
+                    raise BadInput(f"the shell took > for a file; quote it: '{text}>{file}'")
+    return requirements
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

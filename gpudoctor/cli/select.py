@@ -14,6 +14,7 @@ from gpudoctor.cli.options import (
     PassportFile,
     Timeout,
     WorkloadOption,
+    check_quoted,
     snapshot_for,
 )
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
@@ -72,8 +73,11 @@ def select(
     ] = None,
     require: Annotated[
         Texts,
-        _option(
-            "--require", "LIST", "Capabilities and limits, as in caps.", completion.capabilities
+        typer.Option(
+            metavar="LIST",
+            help="Capabilities and limits, as in caps.",
+            autocompletion=completion.capabilities,
+            callback=check_quoted,
         ),
     ] = None,
     profile: Annotated[

@@ -97,11 +97,13 @@ def features_and_limits(snapshot: Snapshot) -> Iterator[str]:
         yield f"{number}: {route.adapter_name or route.adapter} through {TITLES[route.backend]}"
     features = sorted({name for route in columns for name in route.features})
     limits = sorted({name for route in columns for name in route.limits})
-    rows = [
-        (name, ["yes" if name in one.features else "no" for one in columns]) for name in features
-    ]
+    rows = [(name, [_has(route, name) for route in columns]) for name in features]
     rows += [(name, [str(one.limits.get(name, "?")) for one in columns]) for name in limits]
     if rows:
         yield ""
     for name, values in rows:
         yield f"{name}: {values[0] if len(set(values)) == 1 else ' / '.join(values)}"
+
+
+def _has(route: Route, feature: str) -> str:
+    return "yes" if feature in route.features else "no" if route.features else "unknown"

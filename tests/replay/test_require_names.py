@@ -56,3 +56,16 @@ def test_an_older_wgpus_name_meets_the_newer():
 def test_every_size_that_the_driver_may_pick_must_do(text, sizes, why):
     found = lacks(text, subgroup_min_size=sizes[0], subgroup_max_size=sizes[1])
     assert found == ([why] if why else [])
+
+
+def test_a_subgroup_size_alone_asks_that_it_is_known():
+    assert lacks("warp-size") == []
+    unknown = {"subgroup_min_size": None, "subgroup_max_size": None}
+    assert lacks("warp-size", **unknown) == ["subgroup-size is unknown"]
+
+
+@pytest.mark.parametrize("name", ["timestamp-query", "texture-compression-bc", "bindless_textures"])
+def test_features_that_were_not_recorded_are_unknown(name):
+    assert lacks(name) == []
+    (why,) = lacks(name, features=(), native={}, extensions=())
+    assert why.endswith("is unknown")
