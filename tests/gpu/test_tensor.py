@@ -47,6 +47,6 @@ def test_each_type_has_a_figure_within_its_peak_or_a_reason(real_cli):
     passport = real_cli.json("passport", "--refresh", "--device", "0", "--backend", "cuda")
     cuda = by("backend", passport["measurements"])["cuda"]
     figures = {name: one for name, one in cuda["metrics"].items() if name.startswith("tensor")}
-    assert len(figures) + sum("that came with" in why for why in cuda["omitted"].values()) == 5
+    assert len(figures) + sum("this GPU" in why for why in cuda["omitted"].values()) == 5
     for one in figures.values():
         assert one["method"] and one["timer"] == "device" and not one["suspect"], one

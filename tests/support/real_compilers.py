@@ -4,7 +4,6 @@ import ctypes
 import importlib.util
 import os
 import sys
-from ctypes import c_void_p
 from pathlib import Path
 
 from gpudoctor.compute.engines import hip
@@ -93,11 +92,7 @@ class HipSourceOnCuda(CudaEngine):
         self.nvrtc, self.lanes, self.has_tensor_cores = nvrtc, {"f32": 1, "f64": 1}, False
 
     def compile(self, kernels, unroll):
-        code = compile_for_nvidia(self.nvrtc, kernels, self.architecture, unroll)
-        module = self.cuda.get(c_void_p, "cuModuleLoadData", code)
-        for kernel in kernels:
-            name = kernel.name.encode()
-            self.functions[kernel] = self.cuda.get(c_void_p, "cuModuleGetFunction", module, name)
+        self.load(compile_for_nvidia(self.nvrtc, kernels, self.architecture, unroll), kernels)
 
 
 def measure_on(engine, size):

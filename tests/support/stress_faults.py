@@ -88,7 +88,7 @@ def interpreted(worker, *_):
     from gpudoctor.stress import arithmetic, memory
     from tests.support.ptx_machine import PtxMachine
 
-    worker.card.engine.cuda.call = PtxMachine().driver_call
+    worker.card.engine.api.call = PtxMachine().driver_call
     arithmetic.STEPS = arithmetic.FIRST_TURNS = arithmetic.MOST_TURNS = 2
     memory.SAMPLE_BYTES, worker.orders["memory_bytes"] = 1 << 19, 1 << 19
 

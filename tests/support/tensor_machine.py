@@ -31,7 +31,7 @@ def decode(words, kind):
 
 
 class TensorMachine(PtxMachine, CudaEngine):
-    multiprocessors = 1
+    multiprocessors, name = 1, "NVIDIA Test GPU"
 
     def __init__(self, architecture):
         super().__init__()

@@ -1,26 +1,17 @@
 """PTX text through the CUDA driver, which compiles it itself: no toolkit is needed."""
 
-from collections.abc import Collection, Sequence
-from ctypes import addressof, c_float, c_size_t, c_uint32, c_uint64, c_void_p
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection
+from ctypes import c_size_t, c_uint64, c_void_p
 
 from gpudoctor.compute.engines import RouteAddress, tensor_cores
-from gpudoctor.compute.engines.base import (
-    Buffer,
-    Engine,
-    Kernel,
-    Launch,
-    Params,
-    Scalar,
-    address,
-    source,
-    view,
-)
+from gpudoctor.compute.engines.base import Buffer, Engine, Kernel, Scalar, address, source
+from gpudoctor.compute.engines.modules import ModuleEngine, Names
 from gpudoctor.compute.identity import locate
 from gpudoctor.drivers.cuda import Cuda
-from gpudoctor.isolation.channel import note
+from gpudoctor.isolation.channel import Failed, note
 
+NAMES = Names("cu", "cuMemHostAlloc", "cuLaunchKernel", ("cuCtxSynchronize",), ("cuEventCreate", 0))
+UNSUPPORTED_PTX_VERSION = 222
 # The oldest PTX that has what we use: mma needs sm_80, and f16 arithmetic sm_53.
 TARGETS = ((80, "7.0"), (53, "4.2"), (35, "4.0"))
 SCALARS: dict[Scalar, dict[str, str]] = {
@@ -68,12 +59,14 @@ def open_device(route: RouteAddress) -> Engine:
     return CudaEngine(locate(route))
 
 
-class CudaEngine:
+class CudaEngine(ModuleEngine):
     copy_words = 4
 
     def __init__(self, index: int) -> None:
-        self.cuda = cuda = Cuda()
+        cuda = Cuda()
+        super().__init__(cuda, NAMES)
         device = cuda.start()[index]
+        self.name = cuda.name(device)
         attributes = cuda.attributes(device)
         major, minor = (attributes[f"COMPUTE_CAPABILITY_{part}"] for part in ("MAJOR", "MINOR"))
         self.architecture = major * 10 + minor
@@ -84,55 +77,27 @@ class CudaEngine:
         if self.architecture >= 53:
             self.lanes["f16"] = 2
         self.has_tensor_cores = self.architecture >= 80
-        self.functions: dict[Kernel, c_void_p] = {}
         note(step="cuDevicePrimaryCtxRetain")
         cuda.call("cuCtxSetCurrent", cuda.get(c_void_p, "cuDevicePrimaryCtxRetain", device))
 
-    @cached_property
-    def events(self) -> list[c_void_p]:
-        return [self.cuda.get(c_void_p, "cuEventCreate", 0) for _ in range(2)]
-
     def compile(self, kernels: Collection[Kernel], unroll: int) -> None:
         note(step="cuModuleLoadData")
-        text = module_text(kernels, self.architecture, unroll).encode()
-        module = self.cuda.get(c_void_p, "cuModuleLoadData", text)
-        self.functions |= {
-            kernel: self.cuda.get(c_void_p, "cuModuleGetFunction", module, kernel.name.encode())
-            for kernel in kernels
-        }
+        text = module_text(kernels, self.architecture, unroll)
+        try:
+            self.load(text.encode(), kernels)
+        except Failed as error:
+            if error.code != UNSUPPORTED_PTX_VERSION:
+                raise
+            major, minor = text.split()[1].split(".")  # PTX 8.4 came with CUDA 12.4, and so on
+            needed = f"that needs a driver of CUDA {int(major) + 4}.{minor} or later"
+            raise Failed(f"{needed}: {error}", error.code) from None
 
     def buffer(self, size: int) -> Buffer:
-        return self.cuda.get(c_uint64, "cuMemAlloc_v2", c_size_t(size))
-
-    def host_memory(self, size: int) -> memoryview:
-        return view(self.cuda.get(c_void_p, "cuMemHostAlloc", c_size_t(size), 0).value, size)
+        return self.api.get(c_uint64, "cuMemAlloc_v2", c_size_t(size))
 
     def write(self, buffer: Buffer, data: memoryview) -> None:
-        self.cuda.call("cuMemcpyHtoD_v2", buffer, address(data), c_size_t(data.nbytes))
-        self.cuda.call("cuCtxSynchronize")
+        self.api.call("cuMemcpyHtoD_v2", buffer, address(data), c_size_t(data.nbytes))
+        self.api.call("cuCtxSynchronize")
 
     def read(self, buffer: Buffer, data: memoryview) -> None:
-        self.cuda.call("cuMemcpyDtoH_v2", address(data), buffer, c_size_t(data.nbytes))
-
-    def bind(
-        self, kernel: Kernel, groups: int, buffers: Sequence[Buffer], params: Params
-    ) -> Launch:
-        values: list[Any] = [*buffers, *map(c_uint32, params[:2]), *map(c_float, params[2:])]
-        pointers = (c_void_p * len(values))(*map(addressof, values))
-        shape = (groups, 1, 1, kernel.group, 1, 1)
-        return (self.functions[kernel], *shape, 0, None, pointers, None), values
-
-    def run(self, launch: Launch) -> None:
-        self.cuda.call("cuLaunchKernel", *launch[0])
-        self.cuda.call("cuCtxSynchronize")
-
-    def run_timed(self, launch: Launch, repeats: int) -> None:
-        start, end = self.events
-        self.cuda.call("cuEventRecord", start, None)
-        for _ in range(repeats):
-            self.cuda.call("cuLaunchKernel", *launch[0])
-        self.cuda.call("cuEventRecord", end, None)
-        self.cuda.call("cuEventSynchronize", end)
-
-    def elapsed(self) -> float | None:
-        return float(self.cuda.get(c_float, "cuEventElapsedTime", *self.events).value) / 1e3
+        self.api.call("cuMemcpyDtoH_v2", address(data), buffer, c_size_t(data.nbytes))

@@ -3,6 +3,7 @@
 The shapes, and the versions that brought them, are from the PTX manual's chapters on mma and wgmma.
 """
 
+import re
 from collections.abc import Iterable
 from itertools import product
 from typing import Literal, NamedTuple
@@ -13,6 +14,8 @@ from gpudoctor.compute.engines.base import Scalar
 SLICES = 4
 HOPPER = 90
 VOLTA_SHAPE = "m8n8k4"
+# The cards of TU116 and TU117. They are sm_75, and run mma.sync on their ordinary cores.
+IMITATORS = r"GTX 16|MX[45]50|CMP 30HX|\bT\d{1,2}[05]0\b"
 
 
 class Instruction(NamedTuple):
@@ -56,13 +59,18 @@ def instruction(scalar: Scalar, architecture: int) -> Instruction | None:
     return next((one for one in TYPES[scalar][1] if int(one.target) <= architecture), None)
 
 
+def only_imitates(architecture: int, name: str) -> bool:
+    """Whether a card takes the instructions, and has no tensor cores."""
+    return architecture == 75 and bool(re.search(IMITATORS, name))
+
+
 def first_architecture(scalar: Scalar) -> str:
     return f"sm_{TYPES[scalar][1][-1].target}"
 
 
 def faster_instruction(scalar: Scalar, architecture: int) -> str | None:
     """What this architecture has that beats our instruction."""
-    if architecture <= HOPPER:
+    if architecture <= HOPPER or (architecture, scalar) == (103, "int8"):  # its tcgen05 lacks int8
         return None
     if architecture < 120:
         return "tcgen05.mma"
