@@ -9,6 +9,7 @@ from gpudoctor.model.backends import WGPU_BACKENDS, Backend
 from gpudoctor.model.device import DeviceType, Health
 from gpudoctor.model.metrics import (
     HOST_BUFFER,
+    TENSOR_METRICS,
     TRANSFERS,
     MetricName,
     SavedMetricName,
@@ -129,9 +130,12 @@ class Measurement(Value, frozen=True, kw_only=True):
 
     @property
     def outdated(self) -> list[MetricName]:
-        """The metrics that it holds by a method which understates the device."""
+        """The metrics that an earlier release understated, or left out of a full run."""
         named = (*NAMED_METHODS, *(self.staged if self.type != "software" else ()))
-        return [n for n in named if n in self.metrics and not self.metrics[n].method]
+        understated = [n for n in named if n in self.metrics and not self.metrics[n].method]
+        is_full = self.backend == "cuda" and "dispatch_us" in self.metrics
+        known = {*self.metrics, *self.omitted}
+        return understated + [n for n in TENSOR_METRICS.values() if is_full and n not in known]
 
     @property
     def staged(self) -> list[MetricName]:

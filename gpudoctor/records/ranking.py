@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpudoctor.backends.table import DESCRIPTORS
 from gpudoctor.model.backends import Backend, default_order
 from gpudoctor.model.device import Device, DeviceType, Route
-from gpudoctor.model.metrics import MetricName
+from gpudoctor.model.metrics import TENSOR_METRICS, MetricName
 from gpudoctor.model.passport import (
     METRICS,
     WORKLOADS,
@@ -67,6 +67,9 @@ def rank(
         )
         best = _best([entry for entry in waiting if entry.device.type in competing_types], name)
         waiting = [entry for entry in waiting if entry.route is not best.route]
+        if best.reason == BY_DEFAULT and _has_no_tensor_figure(passport, name):
+            lack = f"the passport has no {METRICS[name].label} figure"
+            best = best._replace(reason=f"{BY_DEFAULT}, since {lack}")
         ranked.append(_with_reason(best, passport, name) if best.by_figures else best)
     return ranked
 
@@ -80,6 +83,12 @@ def borrows(passport: PassportStatus, device: str, backend: Backend) -> bool:
         return own.no_compiler
     is_stale = any(stale.measurement.key == (device, backend) for stale in passport.stale)
     return bool(DESCRIPTORS[backend].round_trip) and not is_stale
+
+
+def _has_no_tensor_figure(passport: PassportStatus, name: MetricName) -> bool:
+    """Only CUDA gives these, and only in a full run on a card that has the type."""
+    has_it = any(name in run.metrics for run in passport.current)
+    return name in TENSOR_METRICS.values() and bool(passport.current) and not has_it
 
 
 def _best(peers: list[Ranked], name: MetricName) -> Ranked:
@@ -125,7 +134,9 @@ def _with_reason(best: Ranked, passport: PassportStatus, name: MetricName) -> Ra
 def figure_of(ranked: Ranked, name: MetricName) -> str:
     """The figure that gives a route its rank, in words."""
     if not ranked.measurement:
-        return f"it {ranked.doubt}" if ranked.doubt else "not measured"
+        is_tensor = name in TENSOR_METRICS.values()
+        lack = f"no {METRICS[name].label} figure" if is_tensor else "not measured"
+        return f"it {ranked.doubt}" if ranked.doubt else lack
     info, through = METRICS[name], ranked.measurement.backend
     text = f"{info.label} {format_figure(ranked.measurement.metrics[name].median)} {info.unit}"
     return text if through == ranked.route.backend else f"{text}, as measured through {through}"

@@ -22,7 +22,7 @@ from gpudoctor.passport.measure import RunSettings, _batches, buffer_bytes, meas
 from gpudoctor.passport.peaks import peaks, with_peaks
 from gpudoctor.records import history
 from gpudoctor.records.best import bests
-from gpudoctor.records.ranking import rank
+from gpudoctor.records.ranking import figure_of, rank
 from tests import machines
 
 H100 = machines.load("h100")
@@ -270,3 +270,20 @@ def test_doctor_names_a_gpu_below_its_last_passport():
 )
 def test_noise_a_busy_gpu_and_one_slow_route_stay_quiet(figures):
     assert speed_findings(*figures) == {}
+
+
+def test_a_tensor_workload_that_no_route_has_a_figure_for_says_so():
+    first = best(measured("cuda", gemv_gbps=1), workload="tensor-fp8")
+    assert first.reason == "by the default order, since the passport has no tensor fp8 figure"
+    assert figure_of(first, "tensor_fp8_gflops") == "no tensor fp8 figure"
+
+
+def test_a_full_run_from_before_the_tensor_figures_is_outdated():
+    """0.1.0 measured none on a T4, and gave no reason for that."""
+    old = measured("cuda", gemv_gbps=300, dispatch_us=8)
+    today = replace(old, omitted=dict.fromkeys(TENSOR_METRICS.values(), "none"))
+    assert set(old.outdated) == set(TENSOR_METRICS.values())
+    assert today.outdated == replace(old, backend="opencl").outdated == []
+    assert not measured("cuda", gemv_gbps=300).outdated
+    first = best(old, by_wgmma(measured("opencl", tensor_int8_gops=9)), workload="tensor-int8")
+    assert first.route.backend == "cuda" and "was measured by an older method" in first.reason
