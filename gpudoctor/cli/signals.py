@@ -3,11 +3,13 @@
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 STOPPING = (signal.SIGINT, signal.SIGTERM)
 RESEND_SECONDS = 0.01
+PATIENCE_SECONDS = 2
 
 
 @contextmanager
@@ -42,3 +44,34 @@ def stoppable() -> Iterator[None]:
             signal.signal(number, signal.SIG_IGN if received else signal.SIG_DFL)
         if received:  # Python 3.11 makes it a RuntimeError if a class was being made
             sys.exit(128 + received[0])
+
+
+@contextmanager
+def deferred() -> Iterator[list[int]]:
+    """Gather the signals for a block that looks for them, and obey the first when it has ended.
+
+    A second Ctrl-C, or a wrapper that passes on the first, then cannot cut a report short. One
+    that comes much later is obeyed at once.
+    """
+    received: list[int] = []
+    times: list[float] = []
+    handlers = {n: signal.getsignal(n) for n in STOPPING if signal.getsignal(n) != signal.SIG_IGN}
+
+    def obey() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+    def gather(number: int, _: object) -> None:
+        received.append(number)
+        times.append(time.monotonic())
+        if times[-1] - times[0] > PATIENCE_SECONDS:
+            obey()
+
+    for number in handlers:
+        signal.signal(number, gather)
+    try:
+        yield received
+    finally:
+        obey()

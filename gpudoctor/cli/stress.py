@@ -1,10 +1,11 @@
 """`gpudoctor stress`."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
 
-from gpudoctor.cli import completion
+from gpudoctor.cli import completion, signals
 from gpudoctor.cli.options import AllowSoftware, Json, PassportFile, Timeout, snapshot_for
 from gpudoctor.cli.output import check_outputs, check_writable, deliver
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
@@ -71,11 +72,14 @@ def stress(
     snapshot = snapshot_for(context, None, timeout)
     host = context.obj.host
     context.obj.close()  # its idle children may hold contexts on the GPU
-    with render.live_view() as view:
-        report = scrubbed(run.stress(options, host, snapshot, timeout, view), snapshot, host.env)
-    chosen = "json" if as_json else form or "text"
-    if chosen == "text":
-        render.show(report)
-    if chosen != "text" or output:
-        deliver(FORMATS.get(chosen, to_json)(report), chosen, output)
+    with signals.deferred() as received:
+        with render.live_view() as view:
+            report = run.stress(options, host, snapshot, timeout, view, lambda: bool(received))
+        report = scrubbed(report, snapshot, host.env)
+        chosen = "json" if as_json else form or "text"
+        if chosen == "text":
+            render.show(report)
+        if chosen != "text" or output:
+            deliver(FORMATS.get(chosen, to_json)(report), chosen, output)
+        sys.stdout.flush()
     return int(not report.passed)

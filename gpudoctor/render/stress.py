@@ -26,7 +26,7 @@ MARKS: dict[Verdict, tuple[str, str, str]] = {
     "fail": ("✗", "x", "red"),
     "not-tested": ("?", "?", "yellow"),
 }
-HEADERS = ("#", "GPU", "Phase", ">Temp", ">Power", ">MHz", ">ECC", "Held by")
+HEADERS = ("#", "GPU", "Phase", ">Temp", ">Power", ">MHz", ">ECC", "Slowed by")
 WORDS_SHOWN = 4
 
 
@@ -102,7 +102,7 @@ def show(report: StressReport) -> None:
         out.print(cell(f"{_summary(report)} in {report.seconds:.0f} s.", "bold"))
     for card in report.devices:
         symbol, fallback, colour = MARKS[card.verdict]
-        where = f"GPU {card.index} ({card.pci_address})" if card.pci_address else f"#{card.index}"
+        where = f"GPU {card.index}" + (f" ({card.pci_address})" if card.pci_address else "")
         name, verdict = joined(where, card.name, card.backend), card.verdict.replace("-", " ")
         out.print()
         out.print(cell(f"{glyph(symbol, fallback)} {verdict}:", colour), cell(name))

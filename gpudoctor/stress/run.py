@@ -25,9 +25,14 @@ View = Callable[[Sequence[Supervised]], None]
 
 
 def stress(
-    options: Options, host: Host, snapshot: Snapshot, timeout: float, view: View
+    options: Options,
+    host: Host,
+    snapshot: Snapshot,
+    timeout: float,
+    view: View,
+    is_interrupted: Callable[[], bool],
 ) -> StressReport:
-    """Test the cards. Ctrl-C or SIGTERM ends the children, and the report is still given."""
+    """Test the cards. An interruption ends the children, and the report is still given."""
     date, start = datetime.now(UTC).replace(microsecond=0), time.monotonic()
     choices, notes = choose(with_claims(snapshot, host.env), options)
     cards = [Supervised(choice) for choice in choices]
@@ -39,6 +44,8 @@ def stress(
             before = time.monotonic()
             view(cards)
             time.sleep(POLL_SECONDS)
+            if is_interrupted():
+                raise KeyboardInterrupt
             passed = min(time.monotonic() - before, LONGEST_POLL_SECONDS)
             most -= passed
             for card in cards:
@@ -64,7 +71,7 @@ def stress(
                 lambda: all(card.readings >= count or not card.watched for card, count in due),
                 LAST_READING_SECONDS,
             )
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt:
             interrupted = True
             for card in cards:
                 if not card.ending:

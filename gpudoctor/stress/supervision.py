@@ -129,7 +129,8 @@ class Supervised:
         if (load := last.health.load_percent or 0) > BUSY_PERCENT:
             return f"it is {load}% busy with other work"
         # No list of processes shows a job in another container.
-        if last.display is False and (used := last.used_bytes or 0) >= EMPTY_BYTES:
+        is_bare = last.display is False and not shares_memory(self.choice.device)
+        if is_bare and (used := last.used_bytes or 0) >= EMPTY_BYTES:
             return f"another program holds {format_size(used)} of its memory"
         return None
 

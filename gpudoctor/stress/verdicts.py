@@ -99,6 +99,8 @@ def _errors(work: Work) -> Iterator[Finding]:
 def _ending(result: Result, progress: Progress, timeout: float) -> Iterator[Finding]:
     """Judge a worker that did not finish. Only a proven kernel's hang or crash is the card's."""
     message = " ".join((result.message or "").split())
+    if progress.stage in ("proving", "proven"):  # the last step that was noted is long past
+        message = message.replace(f" in {result.notes.get('step')} (", " (")
     doing = {
         "opening": "before any stress kernel ran",
         "compiling": "while the kernels compiled",

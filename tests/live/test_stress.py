@@ -227,7 +227,8 @@ def test_ctrl_c_ends_the_worker_and_still_reports(lean_cli):
     with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, text=True) as process:
         worker = worker_of(process)
         process.send_signal(signal.SIGINT)
+        worker.wait(30)
+        process.send_signal(signal.SIGINT)  # from an impatient user, or a wrapper such as uv
         report = json.loads(process.communicate()[0])
     assert process.returncode == 130
     assert (report["interrupted"], report["devices"][0]["verdict"]) == (True, "not-tested")
-    worker.wait(30)

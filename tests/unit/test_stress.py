@@ -193,6 +193,12 @@ def test_a_slow_start_fails_a_card_only_in_a_step_of_its_own(verdict, steps):
         assert result.verdict == verdict, step
 
 
+def test_a_crash_under_load_is_not_put_down_to_the_last_step_of_the_start():
+    ending = "crashed", None, "crashed in clBuildProgram (SIGSEGV)"
+    (result,) = judged(finished(ending=ending, step="clBuildProgram"))
+    assert result.reason == "the test ended in the memory phase: crashed (SIGSEGV)"
+
+
 @pytest.mark.parametrize(("gflops", "verdict"), [(46_000, "pass"), (35_000, "warn")])
 def test_a_twin_may_be_a_little_behind(gflops, verdict):
     results = judged(finished(0), finished(1, gflops=gflops))
