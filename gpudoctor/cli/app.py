@@ -12,7 +12,7 @@ from gpudoctor import __version__
 from gpudoctor.cli import completion
 from gpudoctor.cli.completion import COMPLETE_VARIABLE
 from gpudoctor.cli.flags import Usage, check_flags
-from gpudoctor.cli.guesses import unknown_command
+from gpudoctor.cli.guesses import unknown_command, with_help
 from gpudoctor.cli.help import Command, Group
 from gpudoctor.discovery.probing import Probing
 
@@ -107,4 +107,4 @@ def invoke(arguments: list[str], probing: Probing) -> int:
     try:
         return int(command(arguments, "gpudoctor", obj=probing, standalone_mode=False) or 0)
     except typer.TyperException as error:
-        raise Usage(error.format_message()) from None
+        raise Usage(with_help(error.format_message(), arguments, COMMANDS)) from None

@@ -8,10 +8,19 @@ from gpudoctor.backends.table import names_cpu, parse_backends
 from gpudoctor.capabilities import requirements
 from gpudoctor.capabilities.report import capabilities
 from gpudoctor.cli import completion
-from gpudoctor.cli.options import AllowSoftware, From, Json, Timeout, check_quoted, snapshot_for
+from gpudoctor.cli.options import (
+    AllowSoftware,
+    From,
+    Json,
+    JsonFile,
+    Timeout,
+    check_json_file,
+    check_quoted,
+    deliver_json,
+    snapshot_for,
+)
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
 from gpudoctor.model.backends import BACKENDS
-from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.lookup import asks_for_cpu, find_devices
 from gpudoctor.render.caps_brief import NO_ROUTE, brief_line
@@ -64,6 +73,7 @@ def caps(
         bool, typer.Option("--verbose", "-v", help="Say where each answer comes from.")
     ] = False,
     as_json: Json = False,
+    output: JsonFile = None,
     replay: From = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> int:
@@ -71,6 +81,7 @@ def caps(
 
     Example: gpudoctor caps --require 'f16,subgroups,max-buffer-size>=1GiB'
     """
+    check_json_file(as_json, output, {"--from": replay})
     if brief and everything:
         raise BadInput("give only one of --brief and --all")
     wanted = requirements.gather(require or (), profile or ())
@@ -93,7 +104,7 @@ def caps(
         experimental=experimental,
     )
     if as_json:
-        print(to_json(report))
+        deliver_json(report, output)
     elif brief:
         for route in report.routes:
             print(brief_line(route, report.replayed))

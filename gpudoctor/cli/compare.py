@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpudoctor.cli.options import Json, Verbose
-from gpudoctor.model.codec import to_json
+from gpudoctor.cli.options import Json, JsonFile, Verbose, check_json_file, deliver_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.passport.compare.compare import compare_files
 from gpudoctor.passport.compare.figures import DEFAULT_TOLERANCE
@@ -27,6 +26,7 @@ def compare(
         int | None, typer.Option(metavar="N", min=0, help="Fail a node with fewer working GPUs.")
     ] = None,
     as_json: Json = False,
+    output: JsonFile = None,
     verbose: Verbose = False,
 ) -> int:
     """Show how two passports differ, or the outliers among many.
@@ -34,11 +34,12 @@ def compare(
     Example: gpudoctor passport compare before.toml after.toml
     """
     _refuse_earlier_options(context)
+    check_json_file(as_json, output, {str(path): path for path in paths})
     comparison = compare_files(paths, _share(tolerance), expect_gpus)
     for file in comparison.unreadable:
         tell(f"left out: {file.reason}")
     if as_json:
-        print(to_json(comparison))
+        deliver_json(comparison, output)
     else:
         show(comparison, verbose)
     return int(comparison.fails)

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpudoctor.cli.options import Json, Verbose
+from gpudoctor.cli.options import Json, JsonFile, Verbose, check_json_file, deliver_json
 from gpudoctor.doctor.judge import judge
-from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.render.diff import show
 from gpudoctor.reports.diff.compare import compare
@@ -27,17 +26,19 @@ def diff(
         Path, typer.Argument(metavar="AFTER", readable=False, help="Another; - is standard input.")
     ],
     as_json: Json = False,
+    output: JsonFile = None,
     verbose: Verbose = False,
 ) -> int:
     """Show what differs between two snapshots or reports, likely causes first.
 
     Example: gpudoctor diff yesterday.json today.json
     """
+    check_json_file(as_json, output, {"BEFORE": before, "AFTER": after})
     if str(before) == str(after) == "-":
         raise BadInput("BEFORE and AFTER cannot both be standard input")
     answer = compare(read_side(before, judge), read_side(after, judge))
     if as_json:
-        print(to_json(answer))
+        deliver_json(answer, output)
     else:
         show(answer, verbose)
     return int(bool(answer.differences))

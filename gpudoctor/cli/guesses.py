@@ -58,9 +58,20 @@ def stray_words(command: str, words: Sequence[str]) -> str:
     meant = _question(words)
     if meant.startswith("-- "):
         return f"{refusal}; a command goes after --, as in `gpudoctor {command} {meant}`"
+    if command == "doctor" and meant.startswith("--log") and words[0].endswith(".txt"):
+        return f"{refusal}; did you mean `gpudoctor doctor {meant}`? A report goes after --from"
     if command == "doctor" or meant.startswith("--for"):
         return f"{refusal}; did you mean `gpudoctor {command} {meant}`?"
     return f"{refusal}; a command goes after --"
+
+
+def with_help(message: str, words: Sequence[str], commands: Sequence[str]) -> str:
+    """Add where to look, to those of typer's refusals that do not say what would do."""
+    is_bare = message.startswith(("Missing argument", "Got unexpected extra"))
+    if is_bare and words and words[0] in commands:
+        command = "passport compare" if "compare" in words[1:2] else words[0]
+        return f"{message.rstrip('.')}; `gpudoctor help {command}` shows what it takes"
+    return message
 
 
 def _question(words: Sequence[str]) -> str:

@@ -1,13 +1,16 @@
 """The options that several commands share."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gpudoctor.cli.flags import Usage
 from gpudoctor.discovery.discover import snapshot_of
 from gpudoctor.discovery.probing import LONGEST_TIMEOUT, Probing
+from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.passport import WORKLOADS
 from gpudoctor.model.snapshot import Snapshot
@@ -36,6 +39,9 @@ def check_quoted(requirements: list[str] | None) -> list[str] | None:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+JsonFile = Annotated[
+    str | None, typer.Option("--output", metavar="FILE", help="Write --json to this file.")
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show more detail.")]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", callback=_seconds, help="Time allowed for each probe.")
@@ -78,3 +84,23 @@ def snapshot_for(context: typer.Context, replay: Path | None, timeout: float) ->
         return read_snapshot(replay)
     probing: Probing = context.obj
     return snapshot_of(probing.host, probing.collect(timeout))
+
+
+def check_json_file(as_json: bool, output: str | None, inputs: Mapping[str, Path | None]) -> None:
+    """Refuse an --output that has no --json, or that would replace one of the inputs."""
+    if output is None:
+        return
+    if not as_json:
+        raise Usage("--output goes with --json")
+    from gpudoctor.cli.output import check_outputs
+
+    check_outputs({"--output": output}, inputs)
+
+
+def deliver_json(document: object, output: str | None) -> None:
+    if output:
+        from gpudoctor.cli.output import export
+
+        export(output, f"{to_json(document)}\n")
+    else:
+        print(to_json(document))

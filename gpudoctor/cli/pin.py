@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Unpack
 
+from gpudoctor.cli.options import deliver_json
 from gpudoctor.cli.streams import never_failing_stderr
 from gpudoctor.discovery.probing import DEFAULT_TIMEOUT, Probing
-from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.selection import Selection
 from gpudoctor.model.snapshot import Snapshot
@@ -33,6 +33,7 @@ def run(
     env: bool = False,
     shell: str | None = None,
     json: bool = False,
+    output: str | None = None,
     replay: Snapshot | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **options: Unpack[SelectOptions],
@@ -64,6 +65,8 @@ def run(
             tell("the card is not claimed: only `select -- COMMAND` on Linux claims one")
         quiet_stdout = bool(shell or command)
         _report(selection, snapshot, explain, json, quiet_stdout)
+        if json:
+            deliver_json(selection, output)
         if selection and not (json or quiet_stdout):
             _print_answer(selection, snapshot, request.context_tokens)
         if explain and not json:
@@ -97,8 +100,6 @@ def _report(
 ) -> None:
     for warning in selection.warnings:
         tell(warning)
-    if json:
-        print(to_json(selection))
     if not selection:
         tell(selection.failure or "")
     elif quiet_stdout:

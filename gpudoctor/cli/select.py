@@ -11,9 +11,11 @@ from gpudoctor.cli.options import (
     AllowSoftware,
     From,
     Json,
+    JsonFile,
     PassportFile,
     Timeout,
     WorkloadOption,
+    check_json_file,
     check_quoted,
     snapshot_for,
 )
@@ -138,6 +140,7 @@ def select(
         ),
     ] = None,
     json: Json = False,
+    output: JsonFile = None,
     passport: PassportFile = None,
     replay: From = None,
     timeout: Timeout = DEFAULT_TIMEOUT,
@@ -149,5 +152,6 @@ def select(
     Example: gpudoctor select --min-free 8G --require f16 -- python app.py
     """
     check_command(command or [])
+    check_json_file(json, output, {"--from": replay})
     saved = snapshot_for(invocation, replay, timeout) if replay else None
     return pin.run(invocation.obj, **{**invocation.params, "replay": saved})

@@ -1,5 +1,6 @@
 """How a report says which card it means."""
 
+import re
 from collections.abc import Iterable
 
 from gpudoctor.model.device import Device
@@ -11,7 +12,9 @@ def which(snapshot: Snapshot, device: Device) -> str:
     if not device.is_gpu:
         return device.name
     number = [other.id for other in snapshot.devices].index(device.id)
-    return f"GPU {number} ({device.pci_address or device.name})"
+    # A lost card may be known only by NVML's number, which need not be ours.
+    name = re.sub(r"^NVIDIA (GPU \d+)$", r"nvidia-smi's \1", device.name)
+    return f"GPU {number} ({device.pci_address or name})"
 
 
 def name_or_number(snapshot: Snapshot, *ids: str) -> str:

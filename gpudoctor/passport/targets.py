@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpudoctor.model.backends import BACKENDS, Backend
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Device
 from gpudoctor.model.errors import Error
 from gpudoctor.model.lookup import find_each_device
@@ -62,7 +63,8 @@ def _why_no_targets(snapshot: Snapshot, chosen: list[Target], options: PassportO
     for device, route in chosen:
         if route.reason:
             hint = "; --allow-software measures it" if route.reason.kind == "software" else ""
-            return f"{route.backend} on {device.name}: {route.reason.message}{hint}"
+            name = name_or_number(snapshot, device.id)
+            return f"{route.backend} on {name}: {route.reason.message}{hint}"
     if not any(wants(options, backend) for backend in BACKENDS):
         return f"{options.program} can use no backend that --backend names"
     narrowed = options.backends or options.program

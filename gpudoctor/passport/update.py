@@ -103,7 +103,10 @@ def measure_passport(
         rates = peers.measure_peers(run, fit, measured, old.peers, progress)
         new, notes = _stored(snapshot, measured, rates)
         warnings = staleness.stale_warnings(status) + notes + other_drivers.warnings(snapshot)
-        warnings += [f"{gpu.name} is not measured: {gpu.health.fault}" for gpu in faulty.values()]
+        warnings += [
+            f"{name_or_number(snapshot, gpu.id)} is not measured: {gpu.health.fault}"
+            for gpu in faulty.values()
+        ]
         warnings += _who_uses(host, snapshot, taken, timeout)
         warnings += staleness.disturbed_warnings(staleness.status_of(new, snapshot))
         warnings += peers.warnings(rates, snapshot)

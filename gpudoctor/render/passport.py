@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Console
 from rich.table import Table
 
+from gpudoctor.model.card_names import which
 from gpudoctor.model.device import Device, Health
 from gpudoctor.model.metrics import TENSOR_METRICS
 from gpudoctor.model.passport import (
@@ -65,7 +66,7 @@ def show(
     pinned = report.pin and snapshot.device(report.pin.device)
     if report.pin and pinned:
         verdict = f"{report.pin.backend} on {_name(pinned, snapshot)}, {report.pin.reason}"
-        out.print(indented(cell(f"Pin for {options.workload}: {verdict}", "bold"), 0))
+        out.print(indented(cell(f"Best for {options.workload}: {verdict}", "bold"), 0))
     for device in snapshot.devices:
         measurements = [
             measurement for measurement in report.measurements if measurement.device == device.id
@@ -112,7 +113,8 @@ def _days(measurements: Sequence[Measurement]) -> str:
 
 def _name(device: Device, snapshot: Snapshot) -> str:
     twin = sum(other.name == device.name for other in snapshot.devices) > 1
-    return joined(device.name, twin and device.id)
+    place = which(snapshot, device) if device.pci_address else device.id
+    return joined(device.name, twin and place)
 
 
 def _title(device: Device, measurements: Sequence[Measurement], snapshot: Snapshot) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NoReturn
 
 from gpudoctor.model.errors import Error
-from gpudoctor.watching.shell import is_text, signals_to_restore
+from gpudoctor.watching.shell import find, is_text, signals_to_restore, why_not_found
 
 
 class CannotRun(Error):
@@ -35,7 +35,10 @@ def become(command: list[str], env: Mapping[str, str]) -> NoReturn:
         _execute(command, env)
     except OSError as error:
         kind = NotFound if isinstance(error, FileNotFoundError) else CannotRun
-        raise kind(f"cannot run {command[0]!r}: {error.strerror}") from None
+        why = error.strerror
+        if kind is NotFound and not find(command[0], env):
+            why = why_not_found(command[0])
+        raise kind(f"cannot run {command[0]!r}: {why}") from None
 
 
 def _execute(command: list[str], env: Mapping[str, str]) -> NoReturn:

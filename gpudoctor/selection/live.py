@@ -9,6 +9,7 @@ from gpudoctor.discovery.discover import snapshot_of
 from gpudoctor.discovery.probing import Probing
 from gpudoctor.isolation.runner import Child
 from gpudoctor.model.backends import Backend
+from gpudoctor.model.card_names import name_or_number
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.passport import PassportStatus
@@ -134,13 +135,15 @@ def _tried(
             (trial.device, trial.backend) for trial in snapshot.trials if trial.outcome != "ok"
         }
         passed_over = [
-            f"{rejection.backend} on {rejection.name} is passed over: {rejection.reason}"
+            f"{rejection.backend} on {name_or_number(snapshot, rejection.device)} is passed over: "
+            f"{rejection.reason}"
             for rejection in selection.rejected
             if (rejection.device, rejection.backend) in failed
         ]
         selection = replace(selection, warnings=(*passed_over, *selection.warnings))
     selection = replace(selection, warnings=(*_cured(passport, selection), *selection.warnings))
-    spared = {device.name: None for device, _ in _untried(snapshot, passport, selection)}
+    untested = _untried(snapshot, passport, selection)
+    spared = {name_or_number(snapshot, device.id): None for device, _ in untested}
     notes = (f"{name} is {NOT_TESTED}" for name in spared)
     selection = replace(selection, warnings=(*selection.warnings, *notes))
     if verify and selection:

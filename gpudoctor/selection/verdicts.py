@@ -50,7 +50,9 @@ def cautions(snapshot: Snapshot, group: Sequence[Ranked], ranked: Sequence[Ranke
     """What makes the choice less sure than it sounds."""
     chosen = [entry.device for entry in group]
     warnings = [
-        f"{device.name} is throttled ({slowdown(device)})" for device in chosen if slowdown(device)
+        f"{name_or_number(snapshot, device.id)} is throttled ({slowdown(device)})"
+        for device in chosen
+        if slowdown(device)
     ]
     if group and group[0].measurement:
         measured = {entry.device.id for entry in ranked if entry.measurement or entry.doubt}

@@ -13,6 +13,7 @@ from gpudoctor.model.selection import Request, Selection
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.occupancy.claims import with_claims
 from gpudoctor.occupancy.held import is_busy, why_held
+from gpudoctor.occupancy.holders import SHOWN
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import DISCOVERY_PROBES, PROBES
 from gpudoctor.records import staleness
@@ -111,7 +112,11 @@ def _holders(snapshot: Snapshot, hope: Selection) -> str:
     for number, device in enumerate(snapshot.devices):
         if device.id in would_do and (why := why_held(snapshot, device)):
             cards.setdefault(why.removeprefix("it is "), []).append(str(number))
-    return "; ".join(f"GPU {', '.join(numbers)}: {why}" for why, numbers in cards.items())
+    groups = [f"GPU {', '.join(numbers)}: {why}" for why, numbers in cards.items()]
+    if len(groups) > SHOWN + 1:
+        rest = sum(map(len, list(cards.values())[SHOWN:]))
+        groups[SHOWN:] = [f"`gpudoctor devices` shows who holds the other {rest}"]
+    return "; ".join(groups)
 
 
 def _wanted(hope: Selection) -> str:

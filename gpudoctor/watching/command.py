@@ -54,7 +54,7 @@ def watch(
         raise BadInput("no command was given")
     host = host._replace(env=shell.without_our_locale(host.env))
     if not (file := shell.find(argv[0], host.env)):
-        raise cannot_run(argv[0], "command not found")
+        raise cannot_run(argv[0], shell.why_not_found(argv[0]))
     listener, listening, signals = Listener(), threading.Lock(), Signals()
 
     with Watcher(file, host, devices, attention) as watcher:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -74,6 +75,14 @@ def interpreter_line(file: str) -> list[str]:
     """The words after a script's `#!`. As for the kernel, a carriage return is part of a word."""
     line = _first_line(file)
     return re.findall(r"[^ \t\n]+", os.fsdecode(line[2:])) if line.startswith(b"#!") else []
+
+
+def why_not_found(name: str) -> str:
+    """Say what to type, where a first word that is on no PATH is a file of this folder."""
+    if not os.path.isfile(name):
+        return "command not found"
+    meant = ["python", name] if name.endswith(".py") else [os.path.join(os.curdir, name)]
+    return f"command not found; did you mean `-- {shlex.join(meant)}`?"
 
 
 def why_not_started(file: str, code: int) -> str:

@@ -100,7 +100,7 @@ def test_the_report_fits_80_columns_and_bounds_tokens(measured):
     cli, passport = measured
     flags = ("passport", "--show", "--allow-software", "--model-size", "8 GiB")
     lines = cli(*flags, "-v").stdout.splitlines()
-    assert lines[0].startswith(f"Pin for llm: {passport['pin']['backend']}")
+    assert lines[0].startswith(f"Best for llm: {passport['pin']['backend']}")
     assert max(map(len, lines[:-1])) <= 80
     assert "(an upper bound)" in "\n".join(lines)
     gemv = by("backend", passport["measurements"])["cpu"]["metrics"]["gemv_gbps"]["median"]
@@ -175,7 +175,7 @@ def test_measuring_or_clearing_a_part_keeps_the_rest(cli, vulkan_gpu):
 
 def test_a_gpu_that_was_left_out_is_named(cli, vulkan_gpu):
     text = cli("passport", "--device", "cpu", env=vulkan_gpu).stdout
-    assert text.startswith("Pin for llm: vulkan on Test GPU, by the default order")
+    assert text.startswith("Best for llm: vulkan on Test GPU, by the default order")
     assert "vulkan  not measured" in text
 
 

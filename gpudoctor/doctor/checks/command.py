@@ -1,5 +1,6 @@
 """How the user's command ended, and where it ran."""
 
+import re
 from collections.abc import Iterator
 
 from gpudoctor.doctor.catalogue import check
@@ -15,6 +16,7 @@ from gpudoctor.programs.command_line import title
 from gpudoctor.programs.table import PROGRAMS
 
 RERUN = "--rerun would run it again with other settings, to find one that it works under."
+NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)'$")
 
 
 @check(
@@ -47,7 +49,7 @@ def command_killed_for_memory(snapshot: Snapshot) -> Iterator[Finding]:
 def command_has_own_error(snapshot: Snapshot) -> Iterator[Finding]:
     run = snapshot.watched
     if run and has_failed(run) and run.transcript.ordinary:
-        yield Finding(
+        yield _lacks_module(snapshot, run) or Finding(
             severity="error",
             summary=f"{title(run.argv)} failed for a reason that has nothing to do with the GPU",
             evidence=_last_words(run),
@@ -60,7 +62,7 @@ def command_failed(snapshot: Snapshot) -> Iterator[Finding]:
     run = snapshot.watched
     if run and has_failed(run) and not run.transcript.ordinary:
         searched = any(search.failure == COMMAND for search in snapshot.searches)
-        yield Finding(
+        yield _lacks_module(snapshot, run) or Finding(
             severity="error",
             summary=f"{title(run.argv)} {ending(run)}, for no known reason",
             evidence=_last_words(run),
@@ -89,6 +91,25 @@ def command_ran_on_cpu(snapshot: Snapshot) -> Iterator[Finding]:
         evidence=(reason,),
         fix=fix,
         scope=_blocked_routes(snapshot),
+        explains=(COMMAND,),
+    )
+
+
+def _lacks_module(snapshot: Snapshot, run: CommandRun) -> Finding | None:
+    """Say that a module is missing. Most often the command ran outside its environment."""
+    if not (missing := NO_MODULE.search(run.transcript.telling_line or "")):
+        return None
+    choice = snapshot.python_choice
+    unused = choice.passed_over if choice and choice.source == "the command's" else ()
+    if unused:
+        fix = "Run it in that environment: activate it, or in a uv project put `uv run` in front."
+    else:
+        fix = f"Install the package that has {missing[1]}, or run it in the environment that does."
+    return Finding(
+        severity="error",
+        summary=f"{title(run.argv)} failed because its Python has no module {missing[1]}",
+        evidence=(*_last_words(run), *unused),
+        fix=Fix(text=fix),
         explains=(COMMAND,),
     )
 

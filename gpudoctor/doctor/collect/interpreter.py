@@ -39,7 +39,7 @@ def choose(
     if given is not None:
         return ChosenPython(path=_named(host, given), source="--python")
     if python := seen or command_python.find(host, argv):
-        return ChosenPython(path=python, source=COMMANDS)
+        return ChosenPython(path=python, source=COMMANDS, passed_over=_unused(host, python))
     passed_over: dict[str, str] = {}
     for python, source in _candidates(host):
         if reason := _objection(python, source, may_use_project):
@@ -48,6 +48,19 @@ def choose(
         else:
             return ChosenPython(path=python, source=source, passed_over=tuple(passed_over.values()))
     return None
+
+
+def _unused(host: Host, python: str) -> tuple[str, ...]:
+    """Name the project's environment, if the command took another Python from PATH."""
+    if os.path.dirname(python) not in host.env.get("PATH", "").split(os.pathsep):
+        return ()
+    with suppress(FileNotFoundError):  # the current folder was deleted
+        found = map(environment_of, project_python.pythons(host, Path.cwd()))
+        folders = [folder for folder in found if folder]
+        used = environment_of(python)
+        if folders and not (used and any(map(used.samefile, folders))):
+            return (f"The command did not use the project's environment, {folders[0]}.",)
+    return ()
 
 
 def _named(host: Host, given: str) -> str:
