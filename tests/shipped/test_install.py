@@ -10,6 +10,7 @@ import zipfile
 
 import pytest
 
+from gpudoctor.cli.app import COMMANDS
 from tests.support.command import REPOSITORY, by, require
 from tests.support.lean import loaders, small_machine
 
@@ -53,7 +54,8 @@ def wheel(clone, tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package(clone, wheel):
     files = [path for path in (clone / "gpudoctor").rglob("*") if path.is_file()]
     expected = {path.relative_to(clone).as_posix() for path in files}
-    assert {path.suffix for path in files} >= {".py", ".typed", ".wgsl", ".ptx", ".cl"}
+    assert {path.suffix for path in files} >= {".py", ".typed", ".wgsl", ".ptx", ".cl", ".toml"}
+    assert {path.name for path in files} >= {"mma.ptx", "wgmma.ptx"}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
@@ -77,7 +79,10 @@ def test_it_runs_when_installed(cli, clone, wheel, tmp_path, source):
         run(*pip, "install", "--no-compile", target, env=env)
     env |= loaders("vulkan", "gl")
 
+    ran = set()
+
     def gpudoctor(*arguments, status=0, **variables):
+        ran.update(arguments[:1])
         command = [folder / "bin" / "gpudoctor", *arguments]
         return run(*command, status=status, env=env | variables, cwd=tmp_path)
 
@@ -95,6 +100,18 @@ def test_it_runs_when_installed(cli, clone, wheel, tmp_path, source):
     flags = ["--allow-software", "--quick", "--backend", "vulkan"]
     passport = json.loads(gpudoctor("passport", *flags, "--json"))
     assert by("backend", passport["measurements"])["vulkan"]["error"] is None
+    (tmp_path / "passport.json").write_text(json.dumps(passport))
+    shutil.copy(tmp_path / "passport.json", tmp_path / "later.json")
+    assert gpudoctor("passport", "compare", "passport.json", "later.json")
+    flags = ["--allow-software", "--backend", "vulkan", "--duration", "1s", "--memory", "16M"]
+    assert gpudoctor("stress", *flags, "--format", "line").startswith("pass")
+    (tmp_path / "report.md").write_text(gpudoctor("doctor", "--passive", "--format", "markdown"))
+    assert gpudoctor("diff", "report.md", "report.md")
+    assert "Weights" in gpudoctor("select", "--model", "9M:q4", "--context", "64", "--allow-cpu")
+    (tmp_path / "log").write_text("RuntimeError: CUDA error: invalid device ordinal\n")
+    assert "known-message" in gpudoctor("doctor", "--passive", "--log", "log", status=1)
+    assert "command-failed" in gpudoctor("doctor", "--", python, "-c", "exit(3)", status=1)
+    assert ran >= set(COMMANDS)
     flags = ["--for", "wgpu-py", "--allow-software", "--backend", "gl"]
     assert gpudoctor("select", *flags, "--", python, "-c", PINNED_ADAPTER).endswith("via OpenGL\n")
     assert run(python, "-c", OWN_ADAPTER, env=env, cwd=tmp_path) == "True\n"
