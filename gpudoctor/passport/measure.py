@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from gpudoctor.backends.table import DESCRIPTORS
 from gpudoctor.compute.engines.compiler import why_not_compiled
 from gpudoctor.compute.identity import GONE
 from gpudoctor.compute.trial import IdleChildren, address_of, start_on_route, to_trial
@@ -201,9 +202,10 @@ def _measurement(run: RunSettings, device: Device, route: Route, result: Result)
         trial = to_trial(device, route, result)
         passing = result.outcome == "timed-out" or bool(PASSING.search(trial.message or ""))
         failure = replace(empty, error=trial.message, transient=trial.transient or passing)
-        # A trial begins by opening the device too.
+        # A trial begins by opening the same engine, unless it is a round trip.
         opened = route.backend == "cpu" or result.notes.get("partial") == calls.OPENED
-        return replace(failure, passed_trial=False) if failure.failed and not opened else failure
+        would_fail = failure.failed and not (opened or DESCRIPTORS[route.backend].round_trip)
+        return replace(failure, passed_trial=False) if would_fail else failure
     measured = convert_exactly(msgspec.to_builtins(empty) | result.value, Measurement)
     return replace(
         measured,

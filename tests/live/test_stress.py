@@ -165,6 +165,15 @@ def test_a_card_that_does_not_open(inline_cli, tmp_path, status, verdict):
 
 
 @pytest.mark.thorough
+def test_a_job_that_no_list_of_processes_shows_keeps_its_card(inline_cli, tmp_path):
+    sizes = {"memory_free": 75 << 30, "memory_reserved": 1 << 30}
+    env = nvidia(tmp_path, [card(graphics_processes="", **sizes)])
+    done = inline_cli("stress", "--format", "line", env=env, status=1)
+    assert "another program holds 4 GiB of its memory" in done.stdout
+    assert "stress_card" not in done.calls
+
+
+@pytest.mark.thorough
 def test_a_card_without_sensors_gets_no_load_unless_named(inline_cli, vulkan_gpu):
     done = inline_cli("stress", "--format", "line", env=vulkan_gpu, status=1)
     assert done.stdout.startswith("not-tested: GPU 0 (Test GPU): ")
