@@ -121,18 +121,14 @@ def start_on_route(
     limits: Mapping[str, int] | None = None,
 ) -> Child:
     """Begin a computation in the child that listed the route, if that is idle, or in a new one."""
-    if idle and (child := idle_child(idle, route)):
-        del idle[route.backend]
+    if is_pocl(route.native):  # it needs other variables than its listing had
+        env = for_pocl(env, stack)
+    elif idle and (child := idle.pop(route.backend, None)) and child.idle:
         child.begin(work, on_note=on_note)
         return stack.enter_context(child)
-    env = for_pocl(env, stack) if is_pocl(route.native) else for_work(env, route.backend, stack)
+    else:
+        env = for_work(env, route.backend, stack)
     return stack.enter_context(Child(work, env, limits=limits, on_note=on_note))
-
-
-def idle_child(idle: IdleChildren, route: Route) -> Child | None:
-    """Find the child that listed this route, if it can go on. PoCL needs other variables."""
-    child = idle.get(route.backend)
-    return child if child and child.idle and not is_pocl(route.native) else None
 
 
 def to_trial(device: Device, route: Route, result: Result) -> Trial:
