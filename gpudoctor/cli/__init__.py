@@ -1,6 +1,7 @@
 """One thin file for each command. The only importer of typer."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,8 +29,8 @@ def main() -> NoReturn:
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     arguments = sys.argv[1:]
     ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    # `doctor` probes after it has run the user's command, which must have the GPU to itself.
-    later = ours != arguments and ours[:1] == ["doctor"]
+    # `doctor` probes once the user's program has ended, whether it runs that or reads its output.
+    later = ours[:1] == ["doctor"] and (ours != arguments or _has_piped_log(ours))
     with stoppable(), _head_start([] if later else ours) as probing:
         from gpudoctor.cli.dispatch import run
 
@@ -40,8 +41,16 @@ def main() -> NoReturn:
 
 def _wants_json(arguments: list[str]) -> bool:
     """Read here, since a failure is one document too when typer refuses the arguments."""
-    words = [part.lower() for word in arguments for part in word.split("=", 1)]
-    return "--json" in arguments or ("--format", "json") in pairwise(words)
+    return "--json" in arguments or "json" in map(str.lower, _values(arguments, "--format"))
+
+
+def _has_piped_log(arguments: list[str]) -> bool:
+    return any(name == "-" or not os.path.isfile(name) for name in _values(arguments, "--log"))
+
+
+def _values(arguments: list[str], flag: str) -> list[str]:
+    words = (part for word in arguments for part in word.split("=", 1))
+    return [word for before, word in pairwise(words) if before == flag]
 
 
 @contextmanager

@@ -36,13 +36,14 @@ def try_pocl() -> None:
     here = Host("", os.environ)
     drivers = search.split(here, "OCL_ICD_FILENAMES")
     drivers += [search.manifest_library(here, path) or "" for path in search.opencl_vendors(here)]
-    own = [path for path in drivers if "pocl" in os.path.basename(path)]
+    own = next((path for path in drivers if "pocl" in os.path.basename(path)), None)
     if not own:
         return  # listing would start every other driver once more
     # NVIDIA's would first open every card. Others stay, since their LLVM can clash with PoCL's.
-    if all(path in own or "libnvidia-opencl" in path for path in drivers):
+    others = set(drivers) - {own}
+    if others and all("libnvidia-opencl" in path for path in others):
         # Khronos's loader takes a library's name from the first, and ocl-icd from the second.
-        os.environ["OCL_ICD_FILENAMES"] = os.environ["OCL_ICD_VENDORS"] = own[0]
+        os.environ["OCL_ICD_FILENAMES"] = os.environ["OCL_ICD_VENDORS"] = own
 
     from gpudoctor.compute import smoke
     from gpudoctor.compute.engines import RouteAddress, opencl_identity

@@ -1,9 +1,11 @@
 """A child that has loaded a driver goes on to compute, and PoCL's trial begins with the probes."""
 
+import json
 import shutil
 import subprocess
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -14,7 +16,7 @@ from gpudoctor.discovery.probing import Probing
 from gpudoctor.isolation import runner
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
-from tests.support.command import require, software_only, without_driver_caches
+from tests.support.command import COMMAND, require, software_only, without_driver_caches
 from tests.support.doubles import values
 from tests.support.doubles.nvidia import HEADERS, card, nvidia
 from tests.support.probing import host
@@ -63,13 +65,15 @@ def test_pocls_early_trial_counts_only_for_the_device_that_it_tried(
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("other", "loaded"), [("nvidia-opencl", False), ("RusticlOpenCL", True)])
+@pytest.mark.parametrize(
+    ("other", "loaded"), [("nvidia-opencl", False), ("RusticlOpenCL", True), ("pocl", True)]
+)
 def test_pocl_is_tried_beside_every_other_driver_but_nvidias(tmp_path, other, loaded):
     mark, library = tmp_path / "loaded", tmp_path / f"lib{other}.so.1"
     source = f'__attribute__((constructor)) void mark(void) {{ fopen("{mark}", "w"); }}'
     compiling = [require("cc"), "-shared", "-include", "stdio.h", "-fPIC", "-xc", "-"]
     subprocess.run([*compiling, "-o", library], input=source, text=True, check=True)
-    (tmp_path / "other.icd").write_text(str(library))
+    (tmp_path / "second.icd").write_text(str(library))
     shutil.copy("/etc/OpenCL/vendors/pocl.icd", tmp_path)
     env = {**software_only(tmp_path), "OCL_ICD_VENDORS": str(tmp_path)}
     with ExitStack() as stack:
@@ -101,3 +105,18 @@ def test_an_experiments_listing_goes_on_to_its_computation(tmp_path, started):
     cures = [one for one in machine.examine(tmp_path).experiments if one.restored]
     assert [trial.outcome for trial in cures[0].trials] == ["ok"]
     assert "compute" not in started
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("flag", [["--log", "-"], ["--log=/dev/stdin"]], ids=" ".join)
+def test_the_machine_is_asked_only_when_a_piped_log_has_ended(lean_cli, tmp_path, flag):
+    env = lean_cli.environment(nvidia(tmp_path, [card()], libraries=["nvml"]))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "doctor", "--json", *flag], env=env, **pipes) as doctor:
+        doctor.stdin.write(b"the job is still running\n" * 10_000)  # more than a pipe holds
+        doctor.stdin.flush()
+        children = psutil.Process(doctor.pid).children()
+        values.write(tmp_path, 0, ecc_uncorrected=2)
+        findings = json.loads(doctor.communicate()[0])["findings"]
+    assert not children
+    assert any("ECC" in finding["summary"] for finding in findings)
