@@ -15,6 +15,12 @@ from gpudoctor.model.pasted import TOML_END, TOML_START
 from gpudoctor.model.value import SCHEMA, Value
 
 LIMIT_BYTES = 16 << 20
+# By the kind that a file has, and the kind that was wanted.
+WHAT_INSTEAD = {
+    ("snapshot", "passport"): ", which `gpudoctor diff` compares",
+    ("passport", "snapshot"): ", which `gpudoctor passport compare` compares",
+    ("diagnosis", "snapshot"): ", from `doctor --json`; a snapshot comes from `doctor --save FILE`",
+}
 STDIN = 0
 SAVED_BY = {"snapshot": "`gpudoctor doctor --save FILE`", "passport": "--output or --json"}
 
@@ -102,7 +108,8 @@ def _parse(path: Path, what: str, parse: Callable[[str], Any]) -> dict[str, Any]
         if document.keys() == {"schema", "error"}:
             raise BadInput(f"{name} is not a {what}: the command that wrote it failed")
         if document.get("kind", what) != what:
-            raise BadInput(f"{name} is not a {what}: its kind is {document['kind']!r}")
+            hint = WHAT_INSTEAD.get((str(document["kind"]), what), "")
+            raise BadInput(f"{name} is not a {what}: its kind is {document['kind']!r}{hint}")
         return dict(document)
     except pasted.NoDocument as error:
         if isinstance(error, pasted.BareReport) and what == "snapshot":

@@ -72,6 +72,7 @@ FIELDS = {
     "memory.total": _memory(lambda gpu: gpu.memory_total_bytes),
     "memory.used": _memory(used_bytes),
     "memory.free": _memory(lambda gpu: gpu.memory_free_bytes),
+    "memory.reserved": _memory(lambda gpu: gpu.memory_reserved_bytes),
     "utilization.gpu": _sensor("load_percent", "%"),
     "temperature.gpu": _sensor("temperature_celsius"),
     "power.draw": _sensor("power_watts", "W", decimals=2),

@@ -66,7 +66,10 @@ def show(
     pinned = report.pin and snapshot.device(report.pin.device)
     if report.pin and pinned:
         verdict = f"{report.pin.backend} on {_name(pinned, snapshot)}, {report.pin.reason}"
-        out.print(indented(cell(f"Best for {options.workload}: {verdict}", "bold"), 0))
+        pin = report.pin.device, report.pin.backend
+        won = any(run.metrics for run in report.measurements if run.key == pin)
+        lead = "Best" if won else "Chosen"
+        out.print(indented(cell(f"{lead} for {options.workload}: {verdict}", "bold"), 0))
     for device in snapshot.devices:
         measurements = [
             measurement for measurement in report.measurements if measurement.device == device.id

@@ -112,5 +112,5 @@ def test_holders_are_not_sought_where_no_sensor_lists_a_card(lean_cli, tmp_path)
 
 def test_what_the_driver_keeps_is_not_used_memory(lean_cli, tmp_path):
     env = nvidia(tmp_path, [card(memory_reserved=GIB), card()])
-    done = lean_cli("devices", "--query", "memory.used,memory.free", env=env)
-    assert done.stdout == "0,80896\n1024,80896\n"
+    done = lean_cli("devices", "--query", "memory.used,memory.free,memory.reserved", env=env)
+    assert done.stdout == "0,80896,1024\n1024,80896,\n"

@@ -13,7 +13,7 @@ from gpudoctor.passport import measure, update
 from gpudoctor.passport.neighbours import is_busy
 from tests.support.command import REPOSITORY, Cli, by, software_only, without_driver_caches
 from tests.support.doubles import values
-from tests.support.doubles.nvidia import GIB, card, gpu_id, nvidia
+from tests.support.doubles.nvidia import GIB, card, nvidia
 from tests.support.lean import InlineCli, cpu_measured_once, economical, loaders
 from tests.support.probing import host
 from tests.support.schemas import validate
@@ -175,13 +175,13 @@ def test_measuring_or_clearing_a_part_keeps_the_rest(cli, vulkan_gpu):
 
 def test_a_gpu_that_was_left_out_is_named(cli, vulkan_gpu):
     text = cli("passport", "--device", "cpu", env=vulkan_gpu).stdout
-    assert text.startswith("Best for llm: vulkan on Test GPU, by the default order")
+    assert text.startswith("Chosen for llm: vulkan on Test GPU, by the default order")
     assert "vulkan  not measured" in text
 
 
 def test_the_pin_says_which_twin(cli, tmp_path):
     text = cli("passport", "--device", "cpu", env=nvidia(tmp_path, [card(load=90), card()])).stdout
-    assert gpu_id(1) in text.partition("\n\n")[0]
+    assert "GPU 1 (0000:20:00.0)" in text.partition("\n\n")[0]
 
 
 @pytest.mark.thorough

@@ -90,6 +90,23 @@ def test_a_cards_new_fault_leads(diff):
     assert ending.words.startswith("GPU 0 (0000:00:06.0) has a fault: its memory has 3")
 
 
+def test_a_cards_fault_explains_nothing_of_another_card(diff):
+    gpu, *rest = healthy().devices
+    other = replace(gpu, id="other", uuid=None, pci_address="0000:00:07.0")
+    lost = replace(other, health=replace(other.health, lost=True))
+    sick = with_health(healthy(), ecc_uncorrected=3)
+    before = replace(healthy(), devices=(gpu, other, *rest))
+    after = replace(sick, devices=(sick.devices[0], lost, *rest))
+    faults = diff(before, after, "--json").json["differences"][:2]
+    assert [one["may_explain"] for one in faults] == [["uncorrectable-ecc"], ["gpu-fell-off-bus"]]
+
+
+def test_each_comparison_names_the_other_for_its_files():
+    passport = SAMPLE.with_name("passport-1.toml")
+    assert "`gpudoctor diff`" in in_process("compare", SAMPLE, passport).stderr
+    assert "`gpudoctor passport compare`" in in_process("diff", passport, passport).stderr
+
+
 def test_with_no_effect_a_new_driver_leads_and_is_told_once(diff):
     text = codec.to_json(setting(listed(), MESA_DEBUG="1")).replace("580.178.04", "590.1")
     assert found(diff(listed(), text, "--json")) == [

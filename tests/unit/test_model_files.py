@@ -87,6 +87,12 @@ def test_the_cache_of_a_safetensors_model(tmp_path, config, mib):
     assert cache_mib(read(folder_with(tmp_path, **config))) == mib
 
 
+def test_a_model_in_hugging_faces_cache_is_named_for_its_repository(tmp_path):
+    revision = tmp_path / "models--some-lab--tiny" / "snapshots" / "607a30d7"
+    revision.mkdir(parents=True)
+    assert read(folder_with(revision)).name == read(revision.parents[1]).name == "some-lab/tiny"
+
+
 def test_the_weights_say_what_config_json_leaves_out(tmp_path):
     keys = {f"model.layers.{n}.self_attn.k_proj.weight": [128, 512] for n in range(4)}
     seeing = {"vision_tower.layers.0.self_attn.k_proj.weight": [512, 512]}

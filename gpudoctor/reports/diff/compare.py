@@ -34,11 +34,12 @@ def compare(before: Side, after: Side) -> Differences:
     if not (before.whole and after.whole):
         left_out.append("features")
     unique = {(one.topic, one.name, one.device, one.backend): one for one in found}
+    cards = [gpu for side in sides for gpu in side.snapshot.gpus]
     return Differences(
         version=__version__,
         before=_compared(before),
         after=_compared(after),
-        differences=suspects_first(list(unique.values()), [*come, *gone]),
+        differences=suspects_first(list(unique.values()), [*come, *gone], cards),
         not_compared=tuple(left_out),
     )
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.backends.descriptor import Descriptor
 from gpudoctor.backends.table import DESCRIPTORS
+from gpudoctor.model.device import Device
 from gpudoctor.model.differences import TOPICS, Difference
 from gpudoctor.model.finding import Finding
 
@@ -16,13 +17,17 @@ FAULT, FIXED_BY, NAMED, CHOOSES, READ, LINKS, UNRELATED = range(7)
 
 
 def suspects_first(
-    differences: Sequence[Difference], findings: Sequence[Finding]
+    differences: Sequence[Difference], findings: Sequence[Finding], cards: Sequence[Device]
 ) -> tuple[Difference, ...]:
-    """Lead with the closest, and say what each may explain. Only one side has these `findings`."""
+    """Lead with the closest, and say what each may explain. Only one side has these `findings`.
+
+    `cards` are the GPUs of both sides.
+    """
     changed = {one.backend for one in differences if one.topic in ("backend", "driver")}
     apis = [api for name, api in DESCRIPTORS.items() if name in changed]
     ties = [
-        dict(sorted(_ties(one, findings, apis), key=lambda tie: -tie[1])) for one in differences
+        dict(sorted(_ties(one, findings, apis, cards), key=lambda tie: -tie[1]))
+        for one in differences
     ]
     distances = [min(own.values(), default=UNRELATED) for own in ties]
     closest = min([*distances, LINKS])
@@ -37,14 +42,20 @@ def suspects_first(
 
 
 def _ties(
-    difference: Difference, findings: Sequence[Finding], apis: Sequence[Descriptor]
+    difference: Difference,
+    findings: Sequence[Finding],
+    apis: Sequence[Descriptor],
+    cards: Sequence[Device],
 ) -> Iterator[tuple[str, int]]:
     """Give the ids of the findings and the backends that it bears on, each with how closely."""
     name, topic, values = difference.name, difference.topic, (difference.before, difference.after)
     named = re.compile(rf"(?<![\w/.-]){re.escape(name)}(?![\w/-])")
+    faulty = {card.id for card in cards if card.health.fault and card.health.fault in values}
     for finding in findings:
         if (topic, name, finding.link) == ("hardware", "Fault", "hardware"):
-            yield finding.id, FAULT
+            about = finding.scope and finding.scope.devices
+            if not about or faulty.intersection(about):
+                yield finding.id, FAULT
         elif topic == "variable" and name in finding.fix.env:
             yield finding.id, FIXED_BY
         elif topic in ("variable", "package", "library") and named.search(finding.summary):

@@ -12,6 +12,8 @@ from gpudoctor.selection.models.shape import Model
 
 FORMS = "a GGUF file, a safetensors folder, a name in ollama's store, or a size such as 70B:q4"
 LISTED = 8
+# Hugging Face's cache names a model's folder for a commit.
+HUB_FOLDER = re.compile(r"models--([^/\\]+)(?:[/\\]snapshots[/\\]\w+)?$")
 
 
 def find_model(text: str, host: Host) -> Model:
@@ -32,7 +34,9 @@ def find_model(text: str, host: Host) -> Model:
 
 
 def _from_path(path: Path) -> Model:
-    name = os.path.basename(os.path.abspath(path))
+    whole = os.path.abspath(path)
+    cached = HUB_FOLDER.search(whole)
+    name = cached[1].replace("--", "/") if cached else os.path.basename(whole)
     if path.suffix == ".safetensors" and not path.is_dir():
         return safetensors.read_model(path.parent, name, path)
     if path.name in ("config.json", "model.safetensors.index.json"):
