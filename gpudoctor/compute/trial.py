@@ -119,16 +119,17 @@ def start_on_route(
     idle: IdleChildren | None = None,
     on_note: Callable[[Notes], None] | None = None,
     limits: Mapping[str, int] | None = None,
+    stay: bool = False,
 ) -> Child:
     """Begin a computation in the child that listed the route, if that is idle, or in a new one."""
     if is_pocl(route.native):  # it needs other variables than its listing had
         env = for_pocl(env, stack)
     elif idle and (child := idle.pop(route.backend, None)) and child.idle:
-        child.begin(work, on_note=on_note)
+        child.begin(work, stay=stay, on_note=on_note)
         return stack.enter_context(child)
     else:
         env = for_work(env, route.backend, stack)
-    return stack.enter_context(Child(work, env, limits=limits, on_note=on_note))
+    return stack.enter_context(Child(work, env, limits=limits, stay=stay, on_note=on_note))
 
 
 def to_trial(device: Device, route: Route, result: Result) -> Trial:

@@ -135,6 +135,8 @@ def _measure_batch(
     with ExitStack() as stack:
         children = [_start(run, target, report, stack) for target in batch]
         for started in filter(None, children):
+            stack.callback(started.kill)  # before any is waited for, so that they close together
+        for started in filter(None, children):
             started.wait_until_resting(TIMEOUT_FACTOR * run.timeout)
         for (device, route), child in zip(batch, children, strict=True):
             if child:
@@ -176,7 +178,9 @@ def _start(
             tune=run.options.tune,
             main=os.getpid(),
         )
-    return start_on_route(work, route, run.host.env, stack, run.idle, partial(report, target))
+    # It stays, since a driver that closes would hold up the next measurement.
+    on_note = partial(report, target)
+    return start_on_route(work, route, run.host.env, stack, run.idle, on_note, stay=True)
 
 
 def _empty_measurement(run: RunSettings, device: Device, route: Route) -> Measurement:

@@ -18,6 +18,6 @@ def test_the_wait_for_a_submission_hardly_counts_and_the_link_is_never_passed(mo
     monkeypatch.setattr(time, "perf_counter", lambda: sum(spans))
     monkeypatch.setattr(transfers, "expect", mock.Mock())
     bench = mock.Mock(samples=7, seed=0, places=lambda below: [0])
-    host = mock.Mock(size=transfers.BYTES, download=copy, upload=copy)
+    host = mock.Mock(size=transfers.BYTES, method=transfers.HOST_BUFFER, download=copy, upload=copy)
     for figure in transfers.measure(bench, host).values():
         assert 0.97 * gbps < figure["median"] < gbps

@@ -6,6 +6,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy.random  # noqa: F401
+import pynvml  # noqa: F401
 
 from gpudoctor.passport.bench import worker
 

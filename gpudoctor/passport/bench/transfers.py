@@ -16,7 +16,7 @@ from gpudoctor.passport.bench.samples import rate, turns, wall_time
 
 BYTES = 128 << 20
 # Copies are repeated up to this. wgpu takes 0.3 ms to submit and wait, and a copy may take 2.4.
-SAMPLE_SECONDS = 0.016
+SAMPLE_SECONDS, WGPU_SAMPLE_SECONDS = 0.004, 0.016
 
 
 class HostEnd(Protocol):
@@ -90,10 +90,11 @@ def measure(bench: Bench, host: HostEnd) -> dict[MetricName, Figure]:
     """`source` comes down to the host, and goes up again into `target`."""
     places = bench.places(host.size // 4)
     wanted = filled(places, bench.seed)
+    sample = WGPU_SAMPLE_SECONDS if host.method == HOST_BUFFER else SAMPLE_SECONDS
 
     def timed(copy: Callable[[int], None], spoil: Callable[[], None]) -> Figure:
         copy(1)  # the first copy also pays for the pages
-        times = min(MOST_REPEATS, int(SAMPLE_SECONDS / wall_time(partial(copy, 1))) + 1)
+        times = min(MOST_REPEATS, int(sample / wall_time(partial(copy, 1))) + 1)
         spoil()
         seconds = [wall_time(partial(copy, times)) / times for _ in turns(bench.samples)]
         figure = rate(host.size, seconds, working_set=host.size)
