@@ -189,6 +189,8 @@ def _untried(
     used = _used(selection) - {(trial.device, trial.backend) for trial in snapshot.trials}
     used &= {(d.id, r.backend) for d, r in snapshot.routes() if r.usable(allow_software=True)}
     measured = {measurement.key for measurement in passport.current if not measurement.error}
+    # Software GL is listed from the passport, and no quicker probe would show that it has broken.
+    measured -= {(device.id, "gl") for device in snapshot.devices if not device.is_gpu}
     # A program could take a driver that the passport did not measure.
     used -= measured - {(d.id, r.backend) for d, r in snapshot.routes() if r.other_drivers}
     return [(d, r) for d, r in snapshot.routes() if (d.id, r.backend) in used and d.type != "cpu"]
