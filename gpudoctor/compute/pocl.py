@@ -13,20 +13,20 @@ from gpudoctor.isolation import limits
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.channel import note
 from gpudoctor.isolation.runner import Child
+from gpudoctor.model.vendors import POCL_PLATFORM
 from gpudoctor.probes.host import Host
-
-PLATFORM = "Portable Computing Language"
 
 
 def is_pocl(native: Mapping[str, object]) -> bool:
-    return native.get("platform_name") == PLATFORM
+    return native.get("platform_name") == POCL_PLATFORM
 
 
 def begin_trial(host: Host, stack: ExitStack) -> Child | None:
     """Start a child that ends with `stack`. It notes, as `partial`, which device it tries."""
     if limits.low() or limits.has_few_files():
         return None
-    env = for_pocl(host.env, stack)
+    # A PoCL that is built for CUDA opens a context on every card that it can list.
+    env = for_pocl({**host.env, "CUDA_VISIBLE_DEVICES": "-1"}, stack)
     return stack.enter_context(Child(call(try_pocl), env, limits=host.limits))
 
 

@@ -32,6 +32,7 @@ class Notes(TypedDict, total=False):
     compiling: bool  # a compiler that the card does not need is at work
     compile_seconds: float
     waiting: bool
+    holds_cards: bool  # its driver has opened them unasked, so the child must not stay
     outcome: Literal["ok", "absent", "failed"]  # it ends the call
     value: object
     crash: str

@@ -154,7 +154,7 @@ class Child:
         died = ended and "outcome" not in self._notes
         # Its own exit status, before ours replaces it.
         ending = describe_ending(self._process.wait(1 if died else 0))
-        if not (self._stay and self._notes.get("outcome") == "ok"):
+        if not self._stay or self._notes.get("outcome") != "ok" or "holds_cards" in self._notes:
             self.kill()
         if ended:
             self._ended.wait(max(REAP_SECONDS, self._left(timeout)))  # for its last notes

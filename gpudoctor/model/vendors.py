@@ -4,6 +4,7 @@ import re
 
 NVIDIA, AMD, INTEL, APPLE = 0x10DE, 0x1002, 0x8086, 0x106B
 MICROSOFT, QUALCOMM, MESA = 0x1414, 0x5143, 0x10005
+POCL_PLATFORM = "Portable Computing Language"  # its name in OpenCL
 # virtio, QEMU, VMware, QXL, Hyper-V, VirtualBox
 HYPERVISORS = {0x1AF4, 0x1234, 0x15AD, 0x1B36, MICROSOFT, 0x80EE}
 

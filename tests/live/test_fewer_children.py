@@ -17,7 +17,7 @@ from gpudoctor.isolation import runner
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
 from tests.support.command import COMMAND, require, software_only, without_driver_caches
-from tests.support.doubles import values
+from tests.support.doubles import runtimes, values
 from tests.support.doubles.nvidia import HEADERS, card, nvidia
 from tests.support.probing import host
 from tests.support.staging import Machine
@@ -34,6 +34,11 @@ def started(monkeypatch):
 
     monkeypatch.setattr(runner, "_start", noting)
     return labels
+
+
+def compile_library(source, library, *needed):
+    compiling = [require("cc"), "-shared", "-include", "stdio.h", "-fPIC", "-xc", "-", "-xnone"]
+    subprocess.run([*compiling, *needed, "-o", library], input=source, text=True, check=True)
 
 
 def routes_of(probing, backend):
@@ -71,14 +76,41 @@ def test_pocls_early_trial_counts_only_for_the_device_that_it_tried(
 def test_pocl_is_tried_beside_every_other_driver_but_nvidias(tmp_path, other, loaded):
     mark, library = tmp_path / "loaded", tmp_path / f"lib{other}.so.1"
     source = f'__attribute__((constructor)) void mark(void) {{ fopen("{mark}", "w"); }}'
-    compiling = [require("cc"), "-shared", "-include", "stdio.h", "-fPIC", "-xc", "-"]
-    subprocess.run([*compiling, "-o", library], input=source, text=True, check=True)
+    compile_library(source, library)
     (tmp_path / "second.icd").write_text(str(library))
     shutil.copy("/etc/OpenCL/vendors/pocl.icd", tmp_path)
     env = {**software_only(tmp_path), "OCL_ICD_VENDORS": str(tmp_path)}
     with ExitStack() as stack:
         result = pocl.begin_trial(Host("", env), stack).result(60)
     assert (result.outcome, result.notes["step"], mark.exists()) == ("ok", "computing", loaded)
+
+
+@pytest.mark.thorough
+def test_a_pocl_that_drives_cuda_finds_no_card_in_the_early_trial(tmp_path):
+    mark, library = tmp_path / "cards", tmp_path / "libpocl.so.2"
+    source = f"""
+        int cuInit(int), cuDeviceGetCount(int *), count;
+        __attribute__((constructor)) void look(void) {{
+            if (!cuInit(0)) cuDeviceGetCount(&count);
+            dprintf(fileno(fopen("{mark}", "w")), "%d", count);
+        }}"""
+    env = {
+        **software_only(tmp_path),
+        **nvidia(tmp_path, [card()]),
+        "OCL_ICD_VENDORS": str(tmp_path),
+    }
+    compile_library(source, library, tmp_path / "libcuda.so.1")
+    (tmp_path / "pocl.icd").write_text(str(library))
+    with ExitStack() as stack:
+        pocl.begin_trial(Host("", env), stack).result(60)
+    assert mark.read_text() == "0"
+
+
+@pytest.mark.parametrize(("platform", "idle"), [("Test", 1), ("Portable Computing Language", 0)])
+def test_a_child_that_listed_a_card_through_pocl_does_not_stay_on_it(tmp_path, platform, idle):
+    with Probing(host(runtimes.opencl(tmp_path, [{"vendor": platform}]))) as probing:
+        assert len(routes_of(probing, "opencl")) == 1
+        assert len(probing.idle_children()) == idle
 
 
 def test_without_pocl_the_early_child_loads_no_driver(tmp_path):

@@ -36,6 +36,8 @@ def probe(host: Host) -> Answer:
             note(step="clGetDeviceInfo")
             place = {"platform_index": outer, "device_index": inner, "platform_name": names[outer]}
             sightings.append(_sighting(len(sightings), {**_queries(cl, device), **place}))
+            if names[outer] == vendors.POCL_PLATFORM and sightings[-1].type != "software":
+                note(holds_cards=True)  # PoCL opens a CUDA context to list a card
     note(facts=OpenClFacts(platforms=tuple(names), failures=tuple(map(str, cl.failures))))
     if cl.failures and not sightings:
         raise cl.failures[0]
