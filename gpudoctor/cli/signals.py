@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: unwind, so that children end, then exit as a shell would report it."""
+"""Ctrl-C, SIGTERM and SIGHUP: unwind, so that children end, then exit as a shell reports it."""
 
 import signal
 import sys
@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-STOPPING = (signal.SIGINT, signal.SIGTERM)
+STOPPING = [n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 RESEND_SECONDS = 0.01
 PATIENCE_SECONDS = 2
 

@@ -61,3 +61,11 @@ def test_a_signal_that_the_caller_ignores_stays_ignored(cli, tmp_path, number):
         cli, tmp_path, number, "send()", 1, preexec_fn=lambda: signal.signal(number, signal.SIG_IGN)
     )
     assert ending == (0, "went on\ncleaned up\n", "")
+
+
+def test_a_terminal_that_closes_ends_the_command_cleanly(cli, tmp_path):
+    def as_in_a_terminal():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+    ending = interrupt(cli, tmp_path, signal.SIGHUP, "send()", preexec_fn=as_in_a_terminal)
+    assert ending == (129, "cleaned up\n", "")
