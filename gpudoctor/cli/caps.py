@@ -23,7 +23,7 @@ from gpudoctor.discovery.probing import DEFAULT_TIMEOUT
 from gpudoctor.model.backends import BACKENDS
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.lookup import asks_for_cpu, find_devices
-from gpudoctor.render.caps_brief import NO_ROUTE, brief_line
+from gpudoctor.render.caps.brief import NO_ROUTE, brief_line
 from gpudoctor.render.text import tell
 
 DeviceName = Annotated[
@@ -111,7 +111,7 @@ def caps(
         if not report.routes:
             tell(NO_ROUTE)
     else:
-        from gpudoctor.render.caps import show
+        from gpudoctor.render.caps.report import show
 
         show(snapshot, report, verbose, everything)
     unreached = bool(backend) and not any(route.listed for route in report.routes)

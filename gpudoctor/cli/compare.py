@@ -9,7 +9,7 @@ from gpudoctor.cli.options import Json, JsonFile, Verbose, check_json_file, deli
 from gpudoctor.model.errors import BadInput
 from gpudoctor.passport.compare.compare import compare_files
 from gpudoctor.passport.compare.figures import DEFAULT_TOLERANCE
-from gpudoctor.render.compare import show
+from gpudoctor.render.passport.compare import show
 from gpudoctor.render.text import tell
 
 

@@ -43,7 +43,7 @@ def counts() -> list[str]:
 
 
 def formats() -> list[str]:
-    from gpudoctor.render.doctor_formats import FORMATS
+    from gpudoctor.render.doctor.formats import FORMATS
 
     return ["text", *FORMATS]
 
@@ -67,7 +67,7 @@ def programs_and_places() -> list[str]:
 
 
 def shells() -> list[str]:
-    from gpudoctor.render import shells
+    from gpudoctor.render.select import shells
 
     return list(shells.SHELLS)
 

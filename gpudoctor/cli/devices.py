@@ -19,7 +19,7 @@ from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.occupancy.use import CLAIM_PREFIX, unix_sockets
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import DISCOVERY_PROBES, PROBES, ProbeSpec
-from gpudoctor.render import gpu_query
+from gpudoctor.render.devices import query as gpu_query
 from gpudoctor.render.text import tell
 from gpudoctor.reports.reading import read_snapshot
 
@@ -91,7 +91,7 @@ def devices(
         holders = None if fields else PROBES["holders"] if as_json else sensing.HOLDERS
         _start_early(probing, holders)
         if not (fields or as_json):
-            importlib.import_module("gpudoctor.render.devices")  # while the drivers start
+            importlib.import_module("gpudoctor.render.devices.report")  # while the drivers start
         snapshot = _with_claims(_discover(probing, timeout, holders), probing.host)
         if has_several_cards(snapshot) if as_json else verbose and snapshot.gpus:
             snapshot = with_topology(probing, snapshot, timeout)
@@ -157,7 +157,7 @@ def _write(text: str, output: str | None) -> None:
 def _show(snapshot: Snapshot, verbose: bool) -> None:
     from gpudoctor.model.selection import Request
     from gpudoctor.records import staleness
-    from gpudoctor.render.devices import show
+    from gpudoctor.render.devices.report import show
     from gpudoctor.selection.choose import choose
     from gpudoctor.selection.sharing import shared_with
 
@@ -188,6 +188,6 @@ def _watch(
             _write(gpu_query.to_csv(snapshot, fields, layout), None)
             layout = layout._replace(header=False)
     else:
-        from gpudoctor.render.gpu_watch import watch
+        from gpudoctor.render.devices.watch import watch
 
         watch(snapshots(), interval)

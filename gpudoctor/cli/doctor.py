@@ -33,7 +33,7 @@ from gpudoctor.model.finding import CheckList, Diagnosis, ListedCheck
 from gpudoctor.model.names import parse_name
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.probes.host import Host
-from gpudoctor.render.doctor_formats import FORMATS
+from gpudoctor.render.doctor.formats import FORMATS
 from gpudoctor.render.progress import status_line
 from gpudoctor.render.text import tell
 from gpudoctor.reports.output import without_output
@@ -211,7 +211,7 @@ def doctor(
         elif pid:
             question = with_process(question, host, pid)
         if form == "text":  # while the probes and the first trial run
-            import_module("gpudoctor.render.doctor")
+            import_module("gpudoctor.render.doctor.report")
         with status_line() as doing:
             snapshot = examine(context.obj, question, doing)
     if capture:
@@ -231,7 +231,7 @@ def doctor(
     if form in FORMATS:
         deliver(FORMATS[form](snapshot, diagnosis), form, output)
     else:
-        from gpudoctor.render.doctor import show
+        from gpudoctor.render.doctor.report import show
 
         show(snapshot, diagnosis, verbose)
     if command or any(finding.fix.tried for finding in diagnosis.findings):
@@ -285,7 +285,7 @@ def _list(checks: list[catalogue.Check], form: str, output: str | None) -> int:
         ]
         deliver(to_json(CheckList(checks=tuple(listed))), form, output)
     elif form == "text":
-        from gpudoctor.render.doctor import show_checks
+        from gpudoctor.render.doctor.report import show_checks
 
         show_checks(checks)
     else:

@@ -7,7 +7,7 @@ from gpudoctor.doctor.fleet import Judge, judge_folder
 from gpudoctor.model.codec import to_json
 from gpudoctor.model.errors import BadInput
 from gpudoctor.model.finding import Severity
-from gpudoctor.render import fleet as render
+from gpudoctor.render.doctor import fleet as render
 from gpudoctor.render.text import tell
 
 

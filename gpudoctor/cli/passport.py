@@ -25,9 +25,9 @@ from gpudoctor.passport import update
 from gpudoctor.passport.race import stored
 from gpudoctor.programs.table import parse_program
 from gpudoctor.records.races import without_output
-from gpudoctor.render import passport as render
 from gpudoctor.render import prometheus
-from gpudoctor.render import race as render_race
+from gpudoctor.render.passport import race as render_race
+from gpudoctor.render.passport import report as render
 from gpudoctor.render.text import tell
 from gpudoctor.reports.secrets import scrubbed
 from gpudoctor.selection.request import backends_of, device_names, parse_workload, workload_or_race

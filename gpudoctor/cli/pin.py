@@ -12,8 +12,8 @@ from gpudoctor.model.errors import BadInput
 from gpudoctor.model.selection import Selection
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.programs.table import program_to_pin
-from gpudoctor.render import shells
-from gpudoctor.render.select import answer, verdict
+from gpudoctor.render.select import shells
+from gpudoctor.render.select.answer import answer, verdict
 from gpudoctor.render.text import tell
 from gpudoctor.selection import live
 from gpudoctor.selection.launch import become
@@ -70,7 +70,7 @@ def run(
         if selection and not (json or quiet_stdout):
             _print_answer(selection, snapshot, request.context_tokens)
         if explain and not json:
-            from gpudoctor.render import candidates
+            from gpudoctor.render.select import candidates
 
             candidates.explain(selection, snapshot, stderr=quiet_stdout)
     if not selection:
@@ -85,7 +85,7 @@ def run(
 def _print_answer(selection: Selection, snapshot: Snapshot, context_tokens: int | None) -> None:
     print(answer(selection, snapshot))
     if [pin.program for pin in selection.pins] == ["ollama"]:
-        from gpudoctor.render.model_fit import for_ollama
+        from gpudoctor.render.select.model_fit import for_ollama
 
         print(for_ollama(selection.env, context_tokens, snapshot.platform))
 
@@ -105,7 +105,7 @@ def _report(
     elif quiet_stdout:
         tell(verdict(selection, snapshot))
     if selection.model and not json:
-        from gpudoctor.render import model_fit
+        from gpudoctor.render.select import model_fit
 
         if selection and quiet_stdout and not explain:
             tell(model_fit.headline(selection.model))

@@ -17,7 +17,7 @@ from gpudoctor.passport.race.laps import Course
 from gpudoctor.passport.race.metric import parse_metric
 from gpudoctor.probes.host import Host
 from gpudoctor.programs.table import PROGRAMS, program_to_pin
-from gpudoctor.render import race as render
+from gpudoctor.render.passport import race as render
 from gpudoctor.render.text import tell
 from gpudoctor.reports.secrets import scrubbed
 from gpudoctor.selection import entrants

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpudoctor.doctor.catalogue import Check
-from gpudoctor.doctor.queries.failures import COMMAND, LOG, PROCESS
+from gpudoctor.doctor.queries.programs.failures import COMMAND, LOG, PROCESS
 from gpudoctor.doctor.queries.words import sentence
 from gpudoctor.model.finding import SEVERITIES, Finding, Fix
 from gpudoctor.model.snapshot import Snapshot

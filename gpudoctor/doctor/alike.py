@@ -5,7 +5,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from gpudoctor.doctor.queries import system_facts
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.doctor.queries.words import listing, names
 from gpudoctor.model.card_names import which
 from gpudoctor.model.device import Device

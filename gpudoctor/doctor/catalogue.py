@@ -108,5 +108,7 @@ def _members() -> Iterator[object]:
 
 @cache
 def _modules() -> list[ModuleType]:
-    names = (module.name for module in pkgutil.iter_modules(checks.__path__))
-    return [importlib.import_module(f"{checks.__name__}.{name}") for name in names]
+    """In the order of their own names, so that moving a file changes no order of findings."""
+    found = pkgutil.walk_packages(checks.__path__, f"{checks.__name__}.")
+    names = sorted((one.name for one in found if not one.ispkg), key=lambda n: n.rpartition(".")[2])
+    return [importlib.import_module(name) for name in names]

@@ -7,8 +7,8 @@ from gpudoctor.discovery.variables import GPU_VARIABLES
 from gpudoctor.doctor.fixes import processes as fixes
 from gpudoctor.doctor.fixes import remedies
 from gpudoctor.doctor.fixes.host import within_reach
-from gpudoctor.doctor.queries import processes
-from gpudoctor.doctor.queries.failures import PROCESS
+from gpudoctor.doctor.queries.programs import processes
+from gpudoctor.doctor.queries.programs.failures import PROCESS
 from gpudoctor.model.finding import Finding, Fix
 from gpudoctor.model.process import Cure, Process
 from gpudoctor.model.snapshot import Snapshot

@@ -5,7 +5,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpudoctor.backends.table import DESCRIPTORS
-from gpudoctor.doctor.queries import extensions, route_status, sandboxes, system_facts, tools
+from gpudoctor.doctor.queries.drivers import route_status
+from gpudoctor.doctor.queries.frameworks import extensions
+from gpudoctor.doctor.queries.places import sandboxes
+from gpudoctor.doctor.queries.programs import tools
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.doctor.queries.words import listing, sentence
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.finding import Finding, Fix

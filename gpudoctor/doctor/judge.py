@@ -9,9 +9,11 @@ from gpudoctor import __version__
 from gpudoctor.doctor import accounts, alike, blindness, bugs, catalogue, chain, elsewhere, gaps
 from gpudoctor.doctor.catalogue import Check
 from gpudoctor.doctor.fixes.host import within_reach
-from gpudoctor.doctor.queries import harm, kernel_events, pasted, peers, proof, tools, window
-from gpudoctor.doctor.queries.explanations import with_known_message
-from gpudoctor.doctor.queries.failures import COMMAND, LOG, PROCESS
+from gpudoctor.doctor.queries import harm, proof, window
+from gpudoctor.doctor.queries.hardware import kernel_events, peers
+from gpudoctor.doctor.queries.programs import pasted, tools
+from gpudoctor.doctor.queries.programs.explanations import with_known_message
+from gpudoctor.doctor.queries.programs.failures import COMMAND, LOG, PROCESS
 from gpudoctor.doctor.queries.words import names
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.finding import (

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from gpudoctor.doctor.queries import system_facts
-from gpudoctor.doctor.queries.health import faults_of
+from gpudoctor.doctor.queries.hardware.health import faults_of
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Diagnosis, Finding
 from gpudoctor.model.snapshot import Snapshot

@@ -12,7 +12,7 @@ from rich.live import Live
 from gpudoctor.model.device import Health
 from gpudoctor.model.sizes import format_size
 from gpudoctor.model.stress import VERDICTS, CardResult, Conditions, StressReport, Verdict, Work
-from gpudoctor.render.doctor_formats import LINE_LIMIT
+from gpudoctor.render.doctor.formats import LINE_LIMIT
 from gpudoctor.render.prometheus import Labels, Sample, exposition
 from gpudoctor.render.terminal import cell, console, indented, table, wrapped
 from gpudoctor.render.text import glyph, joined, plain, tell

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from msgspec.structs import astuple
 
-from gpudoctor.doctor.queries import statuses
+from gpudoctor.doctor.queries.drivers import statuses
 from gpudoctor.drivers import cuda, hip, level_zero, opencl, vulkan, vulkan_features, vulkan_types
 from gpudoctor.probes.gpu import nvml
 from tests.support.command import require

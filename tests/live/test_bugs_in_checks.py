@@ -17,7 +17,7 @@ STUB = REPOSITORY / "tests/diagnoses/h100-stub.json"
 SCRIPT = """
 from gpudoctor.cli import main
 from gpudoctor.doctor import catalogue
-from gpudoctor.doctor.checks import routes
+from gpudoctor.doctor.checks.drivers import routes
 routes.faulty = catalogue.check("faulty", "hardware", "")(lambda snapshot: [1 / 0])
 main()
 """

@@ -3,7 +3,7 @@
 import ctypes
 import re
 
-from gpudoctor.doctor.queries.statuses import WINDOWS
+from gpudoctor.doctor.queries.drivers.statuses import WINDOWS
 from gpudoctor.probes.system import limits, windows
 from tests.live.test_dxgi import mingw
 

@@ -11,7 +11,7 @@ from gpudoctor.doctor.collect import exercising
 from gpudoctor.doctor.collect.examine import examine
 from gpudoctor.doctor.collect.question import Question, with_command
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries import extensions
+from gpudoctor.doctor.queries.frameworks import extensions
 from gpudoctor.model.snapshot import Goal
 from tests.support.doubles.nvidia import card, nvidia
 from tests.support.doubles.python import Venv, library

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gpudoctor.doctor.queries import system_facts
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.model.codec import to_json
 from gpudoctor.model.system import NvmlCards
 from gpudoctor.probes.gpu import nvml, nvml_health

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gpudoctor.discovery.probing import Probing
 from gpudoctor.doctor.fixes import python_packages
-from gpudoctor.doctor.queries.frameworks import installed
+from gpudoctor.doctor.queries.frameworks.frameworks import installed
 from gpudoctor.probes.registry import PROBES
 from tests.support import environments
 from tests.support.command import require

@@ -10,7 +10,7 @@ import pytest
 
 from gpudoctor import Error
 from gpudoctor.programs.table import VARIABLES
-from gpudoctor.render import shells
+from gpudoctor.render.select import shells
 from tests.support.command import COMMAND, require, software_only
 from tests.support.doubles.vulkan import only, vulkan_driver
 from tests.support.lean import InlineCli, loaders

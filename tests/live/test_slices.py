@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpudoctor.compute.trial import try_routes
-from gpudoctor.doctor.queries import rocm
+from gpudoctor.doctor.queries.drivers import rocm
 from gpudoctor.model.fitness import why_unfit
 from tests.support.doctoring import run_here
 from tests.support.doubles.cards import CARD, instinct, partition_address

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpudoctor.doctor.queries.rocm import MASK, OVERRIDE, Target
+from gpudoctor.doctor.queries.drivers.rocm import MASK, OVERRIDE, Target
 from tests.support.doubles.python import Venv
 from tests.support.doubles.sysroot import GIB, INTEL, pci_card, radeon
 from tests.support.staging import LIB, Machine, case, cases, refused, verify

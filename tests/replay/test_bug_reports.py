@@ -14,7 +14,7 @@ from gpudoctor.model import codec, pasted
 from gpudoctor.model.capabilities import TextureFormats
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.transcript import Transcript
-from gpudoctor.render.doctor_markdown import markdown
+from gpudoctor.render.doctor.markdown import markdown
 from gpudoctor.reports.compact import compact, shorter_and_shorter
 from gpudoctor.reports.reading import read_snapshot
 from tests import diagnoses, machines

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.failures import steps_like_command
+from gpudoctor.doctor.queries.programs.failures import steps_like_command
 from gpudoctor.messages.listening import listen
 from gpudoctor.model.codec import to_json
 from gpudoctor.model.command import GpuUse, Usage

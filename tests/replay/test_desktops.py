@@ -7,7 +7,7 @@ import pytest
 
 from gpudoctor.discovery.discover import assemble
 from gpudoctor.doctor import catalogue
-from gpudoctor.doctor.checks import desktops
+from gpudoctor.doctor.checks.system import desktops
 from gpudoctor.doctor.judge import judge
 from gpudoctor.model.probe import Probe
 from gpudoctor.probes.system import executable, windows

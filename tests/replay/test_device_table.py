@@ -15,8 +15,9 @@ from gpudoctor.model import codec
 from gpudoctor.model.device import Claim
 from gpudoctor.model.probe import Probe
 from gpudoctor.model.vendors import NVIDIA
-from gpudoctor.render import gpu_query, gpu_watch
-from gpudoctor.render.gpu_words import short_fault
+from gpudoctor.render.devices import query as gpu_query
+from gpudoctor.render.devices import watch as gpu_watch
+from gpudoctor.render.devices.gpu_words import short_fault
 from tests import machines
 from tests.machines import invented
 from tests.machines import views as v

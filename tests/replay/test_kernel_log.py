@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor import catalogue
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.kernel_events import PIPE
+from gpudoctor.doctor.queries.hardware.kernel_events import PIPE
 from gpudoctor.model import vendors
 from gpudoctor.model.device import Route, Sighting
 from gpudoctor.model.probe import Probe

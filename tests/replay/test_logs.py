@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.collect import log
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.pasted import foreign
+from gpudoctor.doctor.queries.programs.pasted import foreign
 from gpudoctor.messages.listening import listen
 from gpudoctor.model.errors import BadInput
 from tests import diagnoses

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.fixes.messages import fix_for
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.explanations import explain, with_known_message
+from gpudoctor.doctor.queries.programs.explanations import explain, with_known_message
 from gpudoctor.messages import catalogue
 from gpudoctor.messages.listening import listen
 from gpudoctor.model.codec import to_json

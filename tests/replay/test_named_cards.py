@@ -12,8 +12,8 @@ from gpudoctor.model.errors import BadInput
 from gpudoctor.model.experiment import Change
 from gpudoctor.model.probe import Probe
 from gpudoctor.probes.host import Host
-from gpudoctor.render.doctor_formats import line
-from gpudoctor.render.doctor_markdown import markdown
+from gpudoctor.render.doctor.formats import line
+from gpudoctor.render.doctor.markdown import markdown
 from tests import diagnoses, machines
 from tests.machines import views as v
 from tests.machines.invented import H100, XEON, each, node

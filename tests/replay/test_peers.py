@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpudoctor.compute.peers import peer_groups
 from gpudoctor.doctor import alike
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries import system_facts
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.messages.listening import listen
 from gpudoctor.model.device import Health
 from gpudoctor.model.exercise import Step

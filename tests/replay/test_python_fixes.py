@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.fixes import python_packages
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.frameworks import Framework
+from gpudoctor.doctor.queries.frameworks.frameworks import Framework
 from gpudoctor.model.codec import to_json
 from gpudoctor.model.python import Build, Package, Project, Python
 from gpudoctor.model.snapshot import Snapshot

@@ -8,7 +8,7 @@ from gpudoctor.model.errors import BadInput, Error
 from gpudoctor.passport.race import stored, used
 from gpudoctor.passport.race.metric import NoFigure, Reader, parse_metric
 from gpudoctor.records import races
-from gpudoctor.render import race as render
+from gpudoctor.render.passport import race as render
 from tests.support.racing import ON_THE_CPU, Racing, load, on
 
 H100 = load("h100").devices[0]

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpudoctor.doctor.checks import intel
+from gpudoctor.doctor.checks.drivers import intel
 from gpudoctor.doctor.judge import judge
 from gpudoctor.messages import catalogue, numbers
 from gpudoctor.messages.listening import listen

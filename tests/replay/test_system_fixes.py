@@ -10,7 +10,7 @@ from gpudoctor.doctor.fixes import driver_packages, nvidia
 from gpudoctor.doctor.fixes.hardware import raise_power_limit
 from gpudoctor.doctor.fixes.permissions import grant_access
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries.device_nodes import Obstacle, impact
+from gpudoctor.doctor.queries.system.device_nodes import Obstacle, impact
 from gpudoctor.model.loaders import Driver
 from gpudoctor.model.probe import Probe
 from gpudoctor.model.snapshot import Goal

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.collect.exercises import tools as exercises
 from gpudoctor.doctor.judge import judge
-from gpudoctor.doctor.queries import encoders
+from gpudoctor.doctor.queries.programs import encoders
 from gpudoctor.model.command import Usage
 from gpudoctor.model.context import Context
 from gpudoctor.model.device import Device, Health

@@ -12,7 +12,7 @@ from gpudoctor.model.probe import Probe
 from gpudoctor.model.snapshot import Goal
 from gpudoctor.probes.registry import PROBES
 from gpudoctor.programs.table import FRAMEWORKS, PROGRAMS
-from gpudoctor.render.doctor_formats import FORMATS
+from gpudoctor.render.doctor.formats import FORMATS
 from tests import diagnoses
 from tests.diagnoses.edited import answering
 from tests.support.replaying import replay, sample, saved

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.judge import judge
 from gpudoctor.model.codec import to_json
-from gpudoctor.render.doctor_verdict import evidence, headline
+from gpudoctor.render.doctor.verdict import evidence, headline
 from tests import diagnoses, machines
 from tests.support.replaying import replay
 

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from gpudoctor.doctor.fixes.system_packages import PACKAGES
-from gpudoctor.doctor.queries.message_facts import OF_MACHINE, OF_TEXT
-from gpudoctor.doctor.queries.wheels import TABLE
+from gpudoctor.doctor.queries.frameworks.wheels import TABLE
+from gpudoctor.doctor.queries.programs.message_facts import OF_MACHINE, OF_TEXT
 from gpudoctor.messages import catalogue
 from gpudoctor.messages.conditions import BOUND, holds
 from gpudoctor.model.transcript import Heard, Transcript

@@ -13,10 +13,10 @@ import gpudoctor
 from gpudoctor.data import load_table
 from gpudoctor.doctor.catalogue import all_checks
 from gpudoctor.doctor.fixes.system_packages import PACKAGES
-from gpudoctor.doctor.queries.container_runtime import RUNTIMES
-from gpudoctor.doctor.queries.health import Fault
-from gpudoctor.doctor.queries.kernel_driver import Cause
-from gpudoctor.doctor.queries.quirks import QUIRKS
+from gpudoctor.doctor.queries.hardware.health import Fault
+from gpudoctor.doctor.queries.hardware.quirks import QUIRKS
+from gpudoctor.doctor.queries.places.container_runtime import RUNTIMES
+from gpudoctor.doctor.queries.system.kernel_driver import Cause
 from gpudoctor.messages import catalogue
 
 ROOT = Path(gpudoctor.__file__).parent

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gpudoctor.doctor.queries import wheels
+from gpudoctor.doctor.queries.frameworks import wheels
 from gpudoctor.doctor.queries.versions import release
 from gpudoctor.programs.table import FRAMEWORKS, PROGRAMS
 

@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from gpudoctor.data import load_table
-from gpudoctor.doctor.checks.measured import gpu_far_below_peak
+from gpudoctor.doctor.checks.hardware.measured import gpu_far_below_peak
 from gpudoctor.model import vendors
 from gpudoctor.model.device import Device, Health, Route
 from gpudoctor.model.passport import Measurement, Metric, PassportStatus
 from gpudoctor.passport.peaks import with_peaks
 from gpudoctor.passport.rated_peaks import RatedPeaks, rated_peaks
-from gpudoctor.render.passport import _rated, _share
+from gpudoctor.render.passport.report import _rated, _share
 from tests import machines
 
 H100 = machines.load("h100")

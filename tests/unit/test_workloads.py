@@ -9,7 +9,7 @@ import pytest
 
 from gpudoctor.doctor.collect import scratch
 from gpudoctor.doctor.collect.exercises.frameworks import WORKLOADS
-from gpudoctor.doctor.queries import wheels
+from gpudoctor.doctor.queries.frameworks import wheels
 from gpudoctor.isolation.channel import Absent, Failed
 from gpudoctor.probes.python import workloads
 from gpudoctor.probes.python.workloads import nccl, problems

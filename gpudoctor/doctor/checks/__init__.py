@@ -1,1 +1,1 @@
-"""One file for each topic. Every file here is found by listing the package."""
+"""One file for each topic. Every file in these folders is found by listing them."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gpudoctor.backends import masks
 from gpudoctor.backends.mask_lists import Inexpressible
-from gpudoctor.doctor.queries import system_facts
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.model.device import Device
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.system import NvmlCards

@@ -16,7 +16,7 @@ from gpudoctor.doctor.collect.question import Question, with_goal
 from gpudoctor.doctor.collect.search import programs
 from gpudoctor.doctor.collect.tool import with_tool
 from gpudoctor.doctor.judge import run_check
-from gpudoctor.doctor.queries.failures import steps_like_command
+from gpudoctor.doctor.queries.programs.failures import steps_like_command
 from gpudoctor.model.finding import Scope
 from gpudoctor.model.probe import Probe
 from gpudoctor.model.python import ChosenPython

@@ -16,7 +16,7 @@ from gpudoctor.doctor.collect import losses
 from gpudoctor.doctor.collect.attempts import Attempt, ask_probes, compute, may_overlap, telling
 from gpudoctor.doctor.collect.proposals import changes_mask, proposed, unchecked_fixes
 from gpudoctor.doctor.collect.search.routes import RouteSearch
-from gpudoctor.doctor.queries import route_status
+from gpudoctor.doctor.queries.drivers import route_status
 from gpudoctor.model.experiment import CONTROL, HALVING, Change, Experiment
 from gpudoctor.model.probe import ProbeName
 from gpudoctor.model.snapshot import Snapshot

@@ -9,8 +9,9 @@ import msgspec
 
 from gpudoctor.discovery.probing import start_probe
 from gpudoctor.doctor.collect.interpreter import COMMANDS
-from gpudoctor.doctor.queries import extensions, systems
-from gpudoctor.doctor.queries.failures import COMMAND, LOG, Failure, failures
+from gpudoctor.doctor.queries.frameworks import extensions
+from gpudoctor.doctor.queries.programs.failures import COMMAND, LOG, Failure, failures
+from gpudoctor.doctor.queries.system import systems
 from gpudoctor.model.probe import framework_probe
 from gpudoctor.model.python import LoadFault, LoadFaults
 from gpudoctor.model.snapshot import Snapshot

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpudoctor.backends import masks
 from gpudoctor.discovery import variables
 from gpudoctor.doctor.collect.running import ollama, reach, reading
-from gpudoctor.doctor.queries import processes
+from gpudoctor.doctor.queries.programs import processes
 from gpudoctor.isolation.call import Call, call
 from gpudoctor.isolation.runner import Child, Result
 from gpudoctor.model.command import Usage

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from gpudoctor.discovery.probing import Probing
-from gpudoctor.doctor.queries import extensions, tools
+from gpudoctor.doctor.queries.frameworks import extensions
+from gpudoctor.doctor.queries.programs import tools
 from gpudoctor.model.probe import Probe
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.probes.host import Host

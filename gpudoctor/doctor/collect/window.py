@@ -17,7 +17,8 @@ from gpudoctor.compute.trial import address_of
 from gpudoctor.doctor.collect import displays
 from gpudoctor.doctor.collect.search import safety, settings
 from gpudoctor.doctor.collect.search.halving import CURED, Halving, Symptom
-from gpudoctor.doctor.queries import loaders, window
+from gpudoctor.doctor.queries import window
+from gpudoctor.doctor.queries.drivers import loaders
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.runner import Child, Result
 from gpudoctor.model.device import Device, Route

@@ -1,7 +1,8 @@
 """Fixes that start a container again, in the words of its runtime."""
 
-from gpudoctor.doctor.queries import container_runtime, installed, sandboxes
-from gpudoctor.doctor.queries.container_runtime import Vendor
+from gpudoctor.doctor.queries.places import container_runtime, sandboxes
+from gpudoctor.doctor.queries.places.container_runtime import Vendor
+from gpudoctor.doctor.queries.system import installed
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.snapshot import Snapshot

@@ -3,8 +3,9 @@
 from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.fixes import system_packages
 from gpudoctor.doctor.fixes.system_packages import PACKAGES
-from gpudoctor.doctor.queries import installed, loaders
-from gpudoctor.doctor.queries.loader_drivers import TABLE
+from gpudoctor.doctor.queries.drivers import loaders
+from gpudoctor.doctor.queries.drivers.loader_drivers import TABLE
+from gpudoctor.doctor.queries.system import installed
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.device import Device

@@ -1,6 +1,6 @@
 """Fixes for a container engine's set-up, as NVIDIA's guide to its toolkit gives them."""
 
-from gpudoctor.doctor.queries import engines
+from gpudoctor.doctor.queries.places import engines
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.places import CdiFile, Engine
 from gpudoctor.model.quoting import posix_quote

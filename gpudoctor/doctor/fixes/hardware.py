@@ -1,7 +1,7 @@
 """Fixes that reset a card, give it power, or free its memory."""
 
 from gpudoctor.doctor.fixes.host import nvidia_smi, on_host
-from gpudoctor.doctor.queries import installed, system_facts
+from gpudoctor.doctor.queries.system import installed, system_facts
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.snapshot import Snapshot

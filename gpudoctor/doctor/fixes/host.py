@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpudoctor.doctor.queries import installed, system_facts
+from gpudoctor.doctor.queries.system import installed, system_facts
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.quoting import posix_quote

@@ -3,7 +3,8 @@
 from gpudoctor.doctor.fixes import system_packages
 from gpudoctor.doctor.fixes.host import on_host
 from gpudoctor.doctor.fixes.system_packages import FAMILIES, PACKAGES
-from gpudoctor.doctor.queries import installed, kernel_driver, kernel_events, system_facts
+from gpudoctor.doctor.queries.hardware import kernel_events
+from gpudoctor.doctor.queries.system import installed, kernel_driver, system_facts
 from gpudoctor.doctor.queries.words import names
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix

@@ -2,8 +2,8 @@
 
 from gpudoctor.doctor.fixes import hardware, kernel_modules
 from gpudoctor.doctor.fixes.host import on_host
-from gpudoctor.doctor.queries import pasted
-from gpudoctor.doctor.queries.kernel_events import Event, History
+from gpudoctor.doctor.queries.hardware.kernel_events import Event, History
+from gpudoctor.doctor.queries.programs import pasted
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.snapshot import Snapshot
 

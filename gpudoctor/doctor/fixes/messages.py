@@ -2,10 +2,10 @@
 
 from gpudoctor.doctor.fixes import python_packages, remedies, system_packages
 from gpudoctor.doctor.fixes.python_installers import Install, command
-from gpudoctor.doctor.queries.explanations import Explanation
-from gpudoctor.doctor.queries.extensions import installed
-from gpudoctor.doctor.queries.frameworks import Framework
-from gpudoctor.doctor.queries.message_facts import framework
+from gpudoctor.doctor.queries.frameworks.extensions import installed
+from gpudoctor.doctor.queries.frameworks.frameworks import Framework
+from gpudoctor.doctor.queries.programs.explanations import Explanation
+from gpudoctor.doctor.queries.programs.message_facts import framework
 from gpudoctor.messages import catalogue
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.python import Build, Python

@@ -5,7 +5,9 @@ from typing import Literal
 from gpudoctor.doctor.fixes import containers, system_packages
 from gpudoctor.doctor.fixes.host import nvidia_smi, on_host
 from gpudoctor.doctor.fixes.system_packages import PACKAGES, Package
-from gpudoctor.doctor.queries import container_runtime, fabric, installed, system_facts
+from gpudoctor.doctor.queries.hardware import fabric
+from gpudoctor.doctor.queries.places import container_runtime
+from gpudoctor.doctor.queries.system import installed, system_facts
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.quoting import posix_quote

@@ -2,7 +2,7 @@
 
 from gpudoctor.doctor.fixes import hardware, remedies
 from gpudoctor.doctor.fixes.host import on_host
-from gpudoctor.doctor.queries import peer_links, peers
+from gpudoctor.doctor.queries.hardware import peer_links, peers
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.snapshot import Snapshot

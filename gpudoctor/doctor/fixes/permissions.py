@@ -1,8 +1,8 @@
 """Fixes that let this process open a device node."""
 
 from gpudoctor.doctor.fixes import containers
-from gpudoctor.doctor.queries import device_nodes
-from gpudoctor.doctor.queries.device_nodes import Obstacle
+from gpudoctor.doctor.queries.system import device_nodes
+from gpudoctor.doctor.queries.system.device_nodes import Obstacle
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.quoting import posix_quote
 from gpudoctor.model.snapshot import Snapshot

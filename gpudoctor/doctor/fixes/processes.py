@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gpudoctor.doctor.fixes import containers, permissions, units
-from gpudoctor.doctor.queries import device_nodes, sandbox
-from gpudoctor.doctor.queries.device_nodes import Obstacle
+from gpudoctor.doctor.queries.system import device_nodes, sandbox
+from gpudoctor.doctor.queries.system.device_nodes import Obstacle
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.process import Cure, Process

@@ -2,8 +2,9 @@
 
 from gpudoctor.doctor.fixes import python_packages, remedies
 from gpudoctor.doctor.fixes.python_installers import Install
-from gpudoctor.doctor.queries import loaders, wheels
-from gpudoctor.doctor.queries.frameworks import Framework
+from gpudoctor.doctor.queries.drivers import loaders
+from gpudoctor.doctor.queries.frameworks import wheels
+from gpudoctor.doctor.queries.frameworks.frameworks import Framework
 from gpudoctor.doctor.queries.versions import release
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.python import CxxRuntime, Package, Python

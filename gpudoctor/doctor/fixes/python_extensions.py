@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.fixes import python_packages, remedies
 from gpudoctor.doctor.fixes.python_installers import Install
-from gpudoctor.doctor.queries import extensions, loaders, wheels
-from gpudoctor.doctor.queries.frameworks import Framework, api_of, installed
+from gpudoctor.doctor.queries.drivers import loaders
+from gpudoctor.doctor.queries.frameworks import extensions, wheels
+from gpudoctor.doctor.queries.frameworks.frameworks import Framework, api_of, installed
 from gpudoctor.doctor.queries.versions import release
 from gpudoctor.model.device import Device
 from gpudoctor.model.finding import Fix

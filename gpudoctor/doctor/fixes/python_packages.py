@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from gpudoctor.doctor.fixes import python_installers, python_projects
 from gpudoctor.doctor.fixes.python_installers import Install, chain, command
-from gpudoctor.doctor.queries import system_facts, wheels
-from gpudoctor.doctor.queries.frameworks import Framework, driver_cuda
+from gpudoctor.doctor.queries.frameworks import wheels
+from gpudoctor.doctor.queries.frameworks.frameworks import Framework, driver_cuda
+from gpudoctor.doctor.queries.frameworks.wheels import TABLE, Wheel
+from gpudoctor.doctor.queries.system import system_facts
 from gpudoctor.doctor.queries.versions import release
-from gpudoctor.doctor.queries.wheels import TABLE, Wheel
 from gpudoctor.doctor.queries.words import names
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.python import Package, Python

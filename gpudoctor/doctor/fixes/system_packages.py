@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from gpudoctor.data import load_table
-from gpudoctor.doctor.queries import container_runtime
+from gpudoctor.doctor.queries.places import container_runtime
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.value import Value
 

@@ -3,7 +3,8 @@
 from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.fixes import system_packages
 from gpudoctor.doctor.fixes.system_packages import PACKAGES
-from gpudoctor.doctor.queries import ggml, route_status
+from gpudoctor.doctor.queries.drivers import route_status
+from gpudoctor.doctor.queries.programs import ggml
 from gpudoctor.doctor.queries.versions import release
 from gpudoctor.model import vendors
 from gpudoctor.model.device import Device

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from gpudoctor.doctor.fixes import nvidia
-from gpudoctor.doctor.queries import device_nodes, sandbox
-from gpudoctor.doctor.queries.sandbox import Barrier
+from gpudoctor.doctor.queries.system import device_nodes, sandbox
+from gpudoctor.doctor.queries.system.sandbox import Barrier
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.quoting import posix_quote

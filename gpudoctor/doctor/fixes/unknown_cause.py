@@ -1,7 +1,8 @@
 """What to tell the user when no check and no experiment found the cause."""
 
 from gpudoctor.doctor.fixes import remedies
-from gpudoctor.doctor.queries import proof, route_status
+from gpudoctor.doctor.queries import proof
+from gpudoctor.doctor.queries.drivers import route_status
 from gpudoctor.doctor.queries.words import counted
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.experiment import CONTROL

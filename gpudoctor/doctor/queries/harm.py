@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.backends.table import DESCRIPTORS, TITLES
 from gpudoctor.doctor.fixes import remedies
-from gpudoctor.doctor.queries import loaders
+from gpudoctor.doctor.queries.drivers import loaders
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.device import Device

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpudoctor.backends.table import TITLES
 from gpudoctor.doctor.fixes import remedies
-from gpudoctor.doctor.queries import loaders, route_status
+from gpudoctor.doctor.queries.drivers import loaders, route_status
 from gpudoctor.doctor.queries.words import listing, names
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.experiment import CONTROL, ChangeKind, Experiment, Listed

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from gpudoctor.doctor.fixes import remedies
-from gpudoctor.doctor.queries.limits import LIMITS, ulimit
+from gpudoctor.doctor.queries.system.limits import LIMITS, ulimit
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.finding import Fix
 from gpudoctor.model.quoting import posix_quote

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from gpudoctor.backends.table import TITLES
-from gpudoctor.doctor.queries import route_status
+from gpudoctor.doctor.queries.drivers import route_status
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.backends import WGPU_BACKENDS, Backend
 from gpudoctor.model.device import Device, Route

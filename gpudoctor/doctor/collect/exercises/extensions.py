@@ -3,8 +3,8 @@
 import re
 
 from gpudoctor.doctor.collect.exercises import Exercise
-from gpudoctor.doctor.queries import extensions
-from gpudoctor.doctor.queries.frameworks import api_of
+from gpudoctor.doctor.queries.frameworks import extensions
+from gpudoctor.doctor.queries.frameworks.frameworks import api_of
 from gpudoctor.doctor.queries.words import counted
 from gpudoctor.model.python import Extension, Extensions
 from gpudoctor.model.snapshot import Snapshot

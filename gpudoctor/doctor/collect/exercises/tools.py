@@ -10,7 +10,8 @@ from contextlib import suppress
 from gpudoctor.backends import masks
 from gpudoctor.backends.mask_lists import Inexpressible
 from gpudoctor.doctor.collect.exercises import Exercise
-from gpudoctor.doctor.queries import encoders, rocm, tools
+from gpudoctor.doctor.queries.drivers import rocm
+from gpudoctor.doctor.queries.programs import encoders, tools
 from gpudoctor.model.device import Device, Route
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.model.tool import Tool

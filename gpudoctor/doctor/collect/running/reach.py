@@ -13,7 +13,7 @@ from gpudoctor.discovery import variables
 from gpudoctor.discovery.discover import assemble
 from gpudoctor.discovery.probing import start_probe, to_probe
 from gpudoctor.doctor.collect.search.halving import CURED, Halving
-from gpudoctor.doctor.queries import processes
+from gpudoctor.doctor.queries.programs import processes
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.process import Cure, Reach
 from gpudoctor.model.snapshot import Snapshot

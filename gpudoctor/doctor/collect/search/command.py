@@ -11,8 +11,9 @@ from gpudoctor.doctor.collect.search import safety, settings
 from gpudoctor.doctor.collect.search.halving import CURED, Symptom
 from gpudoctor.doctor.collect.search.runs import Bounds, Removed, Runs, steady
 from gpudoctor.doctor.collect.search.suspects import Clues
-from gpudoctor.doctor.queries import harm, proof, route_status
-from gpudoctor.doctor.queries.failures import COMMAND
+from gpudoctor.doctor.queries import harm, proof
+from gpudoctor.doctor.queries.drivers import route_status
+from gpudoctor.doctor.queries.programs.failures import COMMAND
 from gpudoctor.doctor.queries.searches import title
 from gpudoctor.doctor.queries.words import listing
 from gpudoctor.model.command import CommandRun

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 
-from gpudoctor.doctor.queries.limits import LIMITS
+from gpudoctor.doctor.queries.system.limits import LIMITS
 from gpudoctor.isolation import limits
 from gpudoctor.isolation.call import call
 from gpudoctor.isolation.runner import Child

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpudoctor.doctor.collect.search import command, safety, settings, steps
 from gpudoctor.doctor.collect.search.command import Rerun as Rerun
-from gpudoctor.doctor.queries.failures import COMMAND, failures
+from gpudoctor.doctor.queries.programs.failures import COMMAND, failures
 from gpudoctor.model.search import NO_USER_SITE, Search, Setting
 from gpudoctor.model.snapshot import Snapshot
 from gpudoctor.probes.host import Host

@@ -16,7 +16,8 @@ from gpudoctor.discovery.variables import GPU_VARIABLES
 from gpudoctor.doctor.collect.search import limits, safety, settings, suspects
 from gpudoctor.doctor.collect.search.halving import CURED, Halving, Symptom
 from gpudoctor.doctor.collect.search.runs import Removed, steady
-from gpudoctor.doctor.queries import loaders, proof, route_status, searches
+from gpudoctor.doctor.queries import proof, searches
+from gpudoctor.doctor.queries.drivers import loaders, route_status
 from gpudoctor.doctor.queries.words import counted
 from gpudoctor.model.backends import Backend
 from gpudoctor.model.experiment import CONTROL, HALVING, Change, ChangeKind, Experiment, Listed

@@ -1,0 +1,1 @@
+"""Checks of the drivers' libraries, their loaders, and the variables that steer them."""

@@ -1,0 +1,1 @@
+"""Checks of the user's Python, its frameworks, and the compilers that they need."""

@@ -1,0 +1,1 @@
+"""Checks of windows, and of programs that use wgpu."""

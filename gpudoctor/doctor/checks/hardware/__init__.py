@@ -1,0 +1,1 @@
+"""Checks of the card itself: its health, speed, memory and links."""

@@ -1,0 +1,1 @@
+"""Checks of the containers, jobs and sandboxes in which programs run."""

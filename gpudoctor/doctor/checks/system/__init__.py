@@ -1,0 +1,1 @@
+"""Checks of the operating system: its kernel driver, device nodes and limits."""

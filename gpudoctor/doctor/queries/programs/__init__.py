@@ -1,0 +1,1 @@
+"""What a snapshot says of the user's own command, process, log or tool."""

@@ -1,0 +1,1 @@
+"""What `passport` shows: figures, races and comparisons."""
