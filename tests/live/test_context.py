@@ -265,6 +265,7 @@ def test_a_member_whose_session_is_older_need_only_log_in_again(tmp_path):
     owner = {"mode": 0o660, "gid": 110, "group": "render", "in_group": False, "joined": True}
     for node in snapshot.probe("nodes").facts["nodes"]:
         node |= owner
+    snapshot = replace(snapshot, probes=tuple(map(replace, snapshot.probes)))  # each is read anew
     verify(snapshot, {"render-group-permission": "error"}, ["Log out and in"], ["usermod"])
 
 
