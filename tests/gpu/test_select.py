@@ -140,7 +140,8 @@ def test_a_full_or_silent_gpu_sends_no_job_to_the_cpu(real_cli, flags):
 def test_with_a_current_passport_only_live_probes_start(measured, tmp_path):
     done, started = probes_started(measured, tmp_path, "select", "--min-free", "1G", "--json")
     selection = json.loads(done.stdout)
-    assert set(started) == {"nvml", "amdgpu", "intel", "pci", "cpu", "context", "stamps"}, done
+    live = {"nvml", "amdgpu", "intel", "pci", "cpu", "context", "stamps"}
+    assert set(started) == live | {"hip", "level_zero"}, done  # an absence is always asked again
     assert selection["selected"]["source"] == "passport", done
     assert not selection["warnings"], done
 

@@ -89,7 +89,7 @@ class HipSourceOnCuda(CudaEngine):
 
     def __init__(self, nvrtc):
         super().__init__(0)
-        self.nvrtc, self.lanes, self.has_tensor_cores = nvrtc, {"f32": 1, "f64": 1}, False
+        self.nvrtc, self.lanes = nvrtc, {"f32": 1, "f64": 1}
 
     def compile(self, kernels, unroll):
         self.load(compile_for_nvidia(self.nvrtc, kernels, self.architecture, unroll), kernels)
@@ -98,7 +98,8 @@ class HipSourceOnCuda(CudaEngine):
 def measure_on(engine, size):
     """Each kernel's figure. A wrong result raises."""
     bench = Bench(engine, size, samples=3)
-    methods = {**metrics.methods(bench), "matmul": (metrics.matmul, bench.kernel("matmul"))}
+    methods = {name: one for name, one in metrics.methods(bench).items() if "tensor" not in name}
+    methods["matmul"] = metrics.matmul, bench.kernel("matmul")
     helpers = [bench.kernel(file) for file in ("fill", "gather", "link")]
     engine.compile(helpers + [kernel for _, kernel in methods.values()], worker.UNROLL)
     bench.allocate()
