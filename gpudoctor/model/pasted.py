@@ -5,7 +5,6 @@ import math
 import re
 import tomllib
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from gpudoctor.model import mangling
@@ -80,7 +79,6 @@ def _report(text: str) -> Any:
     return documents[0]
 
 
-@lru_cache(maxsize=1)  # a run reads its passport several times, and changes no document
 def parse_toml(text: str) -> Any:
     """Parse a text that is all TOML, unless it is cut short or would take long."""
     if LONG_KEY.search(f"\n{text}"):
