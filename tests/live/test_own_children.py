@@ -36,5 +36,6 @@ def test_with_the_hosts_ids_a_child_is_known_by_its_size(tmp_path):
     sizes = {HOSTS_PID: 7 * MIB, HOSTS_PID + 1: GIB}
     cards = [card(processes={HOSTS_PID: 7 * MIB}), card(processes=sizes), card(processes={1: 0})]
     snapshot = ask("nvml holders", nvidia(tmp_path, cards))
-    assert [gpu.health.in_use for gpu in snapshot.gpus] == [False, True, True]
+    # Ours only draw, so one that NVML says to compute is a job however small it is.
+    assert [gpu.health.in_use for gpu in snapshot.gpus] == [True, True, True]
     assert [holder.pid for holder in snapshot.facts(Holders).holders] == [HOSTS_PID + 1, 1]

@@ -23,8 +23,6 @@ THROTTLES = {
     0x80: "power-brake",
 }
 GIB = 1 << 30
-# No context is this small. A process that only lists the card, as ours do, takes about 7 MiB.
-NO_CONTEXT_BYTES = 16 << 20
 VGPU = 2  # NVML_GPU_VIRTUALIZATION_MODE_VGPU
 RECOVERY_ACTION = 230  # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, since driver 570
 # nvmlDeviceGpuRecoveryAction_t. A drain stops only the traffic between GPUs.
@@ -191,8 +189,7 @@ def _in_use(nvml: Nvml, device: Any, computing: list[Any] | None) -> bool | None
     drawing = nvml.get("GraphicsRunningProcesses", device) or []
     sizes = {process.pid: process.usedGpuMemory or 0 for process in (*drawing, *(computing or ()))}
     desktop = {process.pid for process in drawing if sizes[process.pid] < GIB}
-    listing = {pid for pid, size in sizes.items() if 0 < size < NO_CONTEXT_BYTES}
-    if any(process.pid not in desktop | listing for process in computing or ()):
+    if any(process.pid not in desktop for process in computing or ()):
         return True
     memory = nvml.get("MemoryInfo", device)
     if computing is None or not memory:
