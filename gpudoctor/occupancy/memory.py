@@ -1,10 +1,17 @@
 """How full a card's memory is."""
 
-from gpudoctor.model.device import Device
+from gpudoctor.model.device import Device, Sighting
 from gpudoctor.model.sizes import GIB
 
 # A CUDA context alone takes about 0.5 GiB on an H100. A busy server keeps a twentieth free.
 FULL_BYTES, FULL_SHARE = GIB, 0.03
+
+
+def used_bytes(gpu: Device | Sighting) -> int | None:
+    """Count as nvidia-smi does, so that an idle card has none used."""
+    total, free = gpu.memory_total_bytes, gpu.memory_free_bytes
+    reserved = gpu.memory_reserved_bytes or 0
+    return max(0, total - free - reserved) if total and free is not None else None
 
 
 def is_full(device: Device) -> bool:

@@ -10,6 +10,7 @@ from gpudoctor.discovery.probing import SENSORS, Probing
 from gpudoctor.model.device import Device, Sighting
 from gpudoctor.model.sizes import MIB
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.occupancy.memory import used_bytes
 from gpudoctor.occupancy.use import is_in_use
 from gpudoctor.probes.host import Host
 from gpudoctor.probes.registry import PROBES
@@ -52,10 +53,10 @@ def found_empty(host: Host, cards: list[Device], timeout: float) -> set[str]:
 
 
 def _is_empty(card: Sighting) -> bool:
-    total, free, own = card.memory_total_bytes, card.memory_free_bytes, card.memory_reserved_bytes
-    if total is None or free is None or own is None:
+    used = used_bytes(card)
+    if used is None or card.memory_reserved_bytes is None:
         return False
-    return card.health.process_count == 0 and total - free - own < EMPTY_BYTES
+    return card.health.process_count == 0 and used < EMPTY_BYTES
 
 
 def seen_after(host: Host, devices: Iterable[Device], timeout: float) -> dict[str, str]:

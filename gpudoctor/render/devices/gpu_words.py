@@ -7,6 +7,7 @@ from gpudoctor.model.device import Claim, Device, Health
 from gpudoctor.model.holders import Holder, Holders
 from gpudoctor.model.sizes import GIB, MIB, format_size
 from gpudoctor.model.snapshot import Snapshot
+from gpudoctor.occupancy.memory import used_bytes
 from gpudoctor.occupancy.use import is_in_use
 from gpudoctor.render.text import glyph
 
@@ -20,13 +21,6 @@ WITHOUT_BACKEND = {
     "partitioned": "in slices",
     "other-slice": "not chosen",
 }
-
-
-def used_bytes(gpu: Device) -> int | None:
-    """Count as nvidia-smi does, so that an idle card has none used."""
-    total, free = gpu.memory_total_bytes, gpu.memory_free_bytes
-    reserved = gpu.memory_reserved_bytes or 0
-    return max(0, total - free - reserved) if total and free is not None else None
 
 
 def used_share(gpu: Device) -> float | None:

@@ -12,7 +12,8 @@ from gpudoctor.model.errors import BadInput
 from gpudoctor.model.names import parse_name, split_names
 from gpudoctor.model.sizes import MIB
 from gpudoctor.model.snapshot import Snapshot
-from gpudoctor.render.devices.gpu_words import ready_backends, used_bytes
+from gpudoctor.occupancy.memory import used_bytes
+from gpudoctor.render.devices.gpu_words import ready_backends
 from gpudoctor.render.text import plain
 
 
