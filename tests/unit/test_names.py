@@ -32,21 +32,9 @@ def test_every_capability_and_limit_is_in_the_vocabulary():
 
 def test_a_change_to_a_kernel_is_a_decision_about_stored_figures():
     """If the change moves a figure, give that a new `method`, or all a new KERNELS_VERSION."""
-    names = [
-        "accumulate",
-        "chase",
-        "copy",
-        "entry",
-        "fill",
-        "fma",
-        "gemv",
-        "link",
-        "matmul",
-        "prelude",
-    ]
-    text = b"".join(file.read_bytes() for file in sorted(KERNELS.glob("*/*")) if file.stem in names)
+    text = b"".join(file.read_bytes() for file in sorted(KERNELS.glob("*/*")))
     digest = hashlib.sha256(text).hexdigest()[:12]
-    assert (KERNELS_VERSION, digest) == ("7d4306c6d7e4", "760b01c21187")
+    assert (KERNELS_VERSION, digest) == ("7d4306c6d7e4", "d35a5909ab3d")
 
 
 def test_the_kernels_names_are_those_of_their_files():
